@@ -1,0 +1,1 @@
+"""Commands and the HTTP server: parse, call, print."""

@@ -1,0 +1,1 @@
+"""A trained network to one ONNX graph a stage and a manifest."""

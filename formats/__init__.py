@@ -1,0 +1,1 @@
+"""Rasters and labels in, detections out, and the Parquet store."""

@@ -1,0 +1,1 @@
+"""Boxes, matching, suppression, tiles, the pyramid, and cutting windows."""

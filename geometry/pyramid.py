@@ -1,0 +1,148 @@
+"""Octave pyramids of byte images, and the one function that cuts windows from them.
+
+Everything outside an image is 0, as is nodata: the nets meet both as the same black.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from skysift.geometry.jit import compiled
+from skysift.schemas.values import Array, Rect
+
+SUBPIXELS = 256
+"""Windows are sampled at whole 256ths of a pixel, so every device gives the same bytes."""
+
+
+def layout(shapes: Sequence[tuple[int, ...]], depth: int) -> tuple[Array, int]:
+    """Place each level of each image in one run of pixels.
+
+    Returns (images, depth, 3) first pixel, height and width, and the pixels in all.
+    """
+    table = np.empty((len(shapes), depth, 3), np.int64)
+    end = 0
+    for i, (height, width, *_) in enumerate(shapes):
+        for level in range(depth):
+            table[i, level] = end, height, width
+            end += height * width
+            height, width = (height + 1) // 2, (width + 1) // 2
+    return table, end
+
+
+def halve(pixels: Array, out: Array) -> None:
+    """The rounded mean of each 2×2 pixels; an odd last row or column is averaged with black."""
+    height, width, bands = pixels.shape
+    if height % 2 or width % 2:
+        pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)))
+    if bands in (1, 3, 4):  # the counts for which OpenCV has an exact and fast path
+        cv2.resize(pixels, out.shape[1::-1], out, interpolation=cv2.INTER_AREA)
+    else:
+        blocks = pixels.reshape(len(out), 2, -1, 2, bands)
+        out[:] = (blocks.sum(axis=(1, 3), dtype=np.uint16) + 2) >> 2
+
+
+def plan(table: Array, images: Array, squares: Array, size: int) -> tuple[Array, Array]:
+    """Where to sample squares, given in level 0 pixels, at size × size.
+
+    Returns the table's row for the level that suits each, and (N, 3) centre and step in that
+    level's pixels.
+    """
+    step = squares[:, 2] / size
+    level = np.clip(np.floor(np.log2(step) + 0.25), 0, table.shape[1] - 1).astype(np.int64)
+    frames = np.column_stack([squares[:, :2], step]) * (0.5**level)[:, None]
+    return table[images, level], frames
+
+
+@compiled
+def _sample(buffer: Array, levels: Array, frames: Array, turns: Array, out: Array) -> None:
+    count, size, _, bands = out.shape
+    flat, into = buffer.reshape(-1), out.reshape(-1)
+    at = np.uint64(0)
+    wide = np.uint64(bands)
+    for n in range(count):
+        first, height, width = levels[n]
+        cx, cy, step = frames[n]
+        xx, xy, yx, yy = turns[n].ravel() * step
+        below = np.uint64(width * bands)
+        for row in range(size):
+            v = row + 0.5 - size / 2
+            for column in range(size):
+                u = column + 0.5 - size / 2
+                # The large offset makes truncation round down for negative positions too.
+                x = int((cx - 0.5 + (u * xx + v * xy)) * SUBPIXELS + (2**30 + 0.5)) - 2**30
+                y = int((cy - 0.5 + (u * yx + v * yy)) * SUBPIXELS + (2**30 + 0.5)) - 2**30
+                x0, y0, fx, fy = x >> 8, y >> 8, x & 255, y & 255
+                w00, w01 = (256 - fx) * (256 - fy), fx * (256 - fy)
+                w10, w11 = (256 - fx) * fy, fx * fy
+                start = (first + y0 * width + x0) * bands
+                if 0 <= x0 < width - 1 and 0 <= y0 < height - 1:
+                    # Unsigned indexes spare numba's test for negative ones.
+                    p = np.uint64(start)
+                    for b in range(wide):
+                        upper = w00 * flat[p + b] + w01 * flat[p + wide + b]
+                        lower = w10 * flat[p + below + b] + w11 * flat[p + below + wide + b]
+                        into[at + b] = (upper + lower + 32768) >> 16
+                else:
+                    for b in range(wide):
+                        total = 32768
+                        for dy, dx, weight in ((0, 0, w00), (0, 1, w01), (1, 0, w10), (1, 1, w11)):
+                            if 0 <= x0 + dx < width and 0 <= y0 + dy < height:
+                                total += weight * flat[start + (dy * width + dx) * bands + int(b)]
+                        into[at + b] = total >> 16
+                at += wide
+
+
+@dataclass
+class Pyramids:
+    """The pyramids of several images in one buffer, so that one call cuts from all of them."""
+
+    buffer: Array
+    """(pixels, bands) bytes."""
+    table: Array
+
+    @classmethod
+    def build(
+        cls,
+        shapes: Sequence[tuple[int, ...]],
+        images: Iterable[Array],
+        depth: int,
+        allocate: Callable[[tuple[int, int]], Array] = lambda shape: np.empty(shape, np.uint8),
+    ) -> "Pyramids":
+        """`images` are (height, width, bands) bytes and may be decoded one by one as they come."""
+        table, pixels = layout(shapes, depth)
+        self = cls(allocate((pixels, shapes[0][2])), table)
+        for i, image in enumerate(images):
+            self.level(i, 0)[:] = image
+            for level in range(1, depth):
+                halve(self.level(i, level - 1), self.level(i, level))
+        return self
+
+    @classmethod
+    def of(cls, images: Sequence[Array], depth: int) -> "Pyramids":
+        return cls.build([image.shape for image in images], images, depth)
+
+    def level(self, image: int, level: int) -> Array:
+        first, height, width = self.table[image, level].tolist()
+        return self.buffer[first : first + height * width].reshape(height, width, -1)
+
+    def region(self, image: int, level: int, rect: Rect) -> Array:
+        """(1, height, width, bands): a rectangle of one level, which may reach outside it."""
+        pixels = self.level(image, level)
+        inside = rect.within(Rect(0, 0, pixels.shape[1], pixels.shape[0]))
+        out = np.zeros((1, rect.height, rect.width, pixels.shape[2]), np.uint8)
+        if not inside.empty:
+            out[0][inside.shift(-rect.x0, -rect.y0).slices] = pixels[inside.slices]
+        return out
+
+    def cut(self, images: Array, squares: Array, size: int, turns: Array | None = None) -> Array:
+        """(N, size, size, bands) bytes: each square, sampled bilinearly.
+
+        `turns` (N, 2, 2) takes offsets in the result to offsets in the image, for augmentation.
+        """
+        if turns is None:
+            turns = np.tile(np.eye(2), (len(squares), 1, 1))
+        out = np.empty((len(squares), size, size, self.buffer.shape[1]), np.uint8)
+        _sample(self.buffer, *plan(self.table, images, squares, size), turns, out)
+        return out

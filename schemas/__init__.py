@@ -1,0 +1,1 @@
+"""Contracts: Arrow schemas, the model manifest, value types and errors."""

@@ -1,0 +1,1 @@
+"""CNN, SVM network, calibration and path fitting. Torch starts here."""

@@ -1,0 +1,70 @@
+"""Random changes to a crop that leave it the same kind of ground."""
+
+import numpy as np
+
+from skysift.geometry.jit import compiled
+from skysift.schemas.values import Array
+
+FREE_TURNS = 0.35
+STRETCH = 0.08
+EDGES = 0.08
+
+
+def turns(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """(N, 2, 2) matrices for `Pyramids.cut`, and which of them keep boxes upright."""
+    upright = rng.random(count) >= FREE_TURNS
+    angle = rng.integers(0, 4, count) * np.pi / 2 + np.where(
+        upright, 0, rng.random(count) * np.pi / 2
+    )
+    cos, sin = np.cos(angle).round(12), np.sin(angle).round(12)
+    matrices = np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+    stretch = np.exp(rng.normal(0, STRETCH / 2, count) * (rng.random(count) < 0.5))
+    mirror = rng.choice([-1, 1], count)
+    return matrices * np.column_stack([stretch * mirror, 1 / stretch])[:, None, :], upright
+
+
+def edges(count: int, rng: np.random.Generator) -> Array:
+    """(N, 3) half planes to black out, as nodata or the end of an image would.
+
+    Each is a unit normal and its distance from the centre, in sides of the crop.
+    """
+    angle = np.where(rng.random(count) < 0.6, rng.integers(0, 4, count) / 4, rng.random(count))
+    distance = np.where(rng.random(count) < EDGES, rng.uniform(-0.1, 0.45, count), np.inf)
+    normal = np.column_stack([np.cos(2 * np.pi * angle), np.sin(2 * np.pi * angle)]).round(12)
+    return np.column_stack([normal, distance])
+
+
+def tones(count: int, bands: int, rng: np.random.Generator) -> Array:
+    """(N, bands, 3): each band's gain on itself, gain on the mean of all bands, and offset."""
+    strength = rng.choice([0.3, 1.0, 1.5], (count, 1), p=[0.3, 0.5, 0.2])
+    contrast = np.exp(rng.normal(-0.03, 0.2, (count, 1)) * strength)
+    gain = contrast * np.exp(rng.normal(0, 0.05, (count, bands)) * strength)
+    saturation = np.exp(rng.normal(0, 0.25, (count, 1)) * strength)
+    shift = (rng.normal(0, 16, (count, 1)) + rng.normal(0, 3, (count, bands))) * strength
+    offset = shift + 110 * (1 - contrast)
+    return np.stack([gain * saturation, gain * (1 - saturation), offset], axis=2).astype(np.float32)
+
+
+@compiled
+def recolour(crops: Array, tone: Array, edge: Array) -> None:
+    """Apply `tones` and `edges` to (N, size, size, bands) bytes in place. Black stays black."""
+    count, size, _, bands = crops.shape
+    flat = crops.reshape(-1)
+    at, wide = np.uint64(0), np.uint64(bands)
+    for n in range(count):
+        nx, ny, distance = edge[n, 0] / size, edge[n, 1] / size, edge[n, 2]
+        own = tone[n]
+        for row in range(size):
+            along = (row + 0.5 - size / 2) * ny + (0.5 - size / 2) * nx
+            for column in range(size):
+                total = 0
+                for b in range(wide):
+                    total += flat[at + b]
+                black = total == 0 or along + column * nx > distance
+                mean = np.float32(total) / np.float32(bands)
+                for b in range(wide):
+                    value = own[b, 0] * np.float32(flat[at + b]) + own[b, 1] * mean + own[b, 2]
+                    flat[at + b] = (
+                        0 if black else int(min(max(value, np.float32(1)), np.float32(255)))
+                    )
+                at += wide

@@ -1,0 +1,278 @@
+"""The default activation path: the cheapest thresholds that keep within a budget of lost objects.
+
+Validation windows go once down a lenient cascade in Torch. Thresholds are then tried on that
+record: the move that saves most for what it loses is made, until the budget is spent.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from skysift.evaluation.metrics import HIT, Found, judge
+from skysift.formats.scenes import VALIDATION
+from skysift.geometry import boxes, tiles
+from skysift.geometry.suppression import suppress
+from skysift.schemas.manifest import Platt, Stage, Voter
+from skysift.schemas.values import Array
+from skysift.training import costs, votes
+from skysift.training.corpus import Corpus
+from skysift.training.network import Network, Reading
+from skysift.training.sweeping import Lattice, read_squares, sweep
+from skysift.training.targets import NOTHING, best_fits
+
+VOTE_LIMIT = 2
+LOST_OBJECTS = 0.005
+LOST_AP50 = 0.002
+LOST_AP50_95 = 0.01
+WORTH_KEEPING = 0.1
+"""An object counts as lost if the lenient cascade gave it this score and the path drops it."""
+DUPLICATES = (0.5, 0.55)
+"""IoUs above which duplicates go after the first net, and after the others."""
+LAST_REJECT, LAST_ACCEPT = -5.0, 4.0
+NEVER = 12.0
+STEPS = (0.5, 1.5, 3.0)
+LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9)
+
+
+@dataclass
+class Record:
+    """What one net made of the windows that reached it."""
+
+    parents: Array
+    """Rows of the record before; for the first net, of nothing."""
+    windows: Lattice
+    margins: Array
+    boxes: Array
+    labels: Array
+    certainty: Array
+
+
+@dataclass(frozen=True)
+class Exit:
+    """A block's committee of SVMs, all of which share its two thresholds."""
+
+    net: int
+    block: int
+    voters: tuple[Voter, ...]
+    scorer: Voter
+    reject: float
+    accept: float = NEVER
+
+    def voting(self) -> tuple[Voter, ...]:
+        limits = {
+            "reject_below": self.reject,
+            "accept_above": None if self.accept >= NEVER else self.accept,
+        }
+        return tuple(voter.model_copy(update=limits) for voter in self.voters)
+
+
+class Fitter:
+    def __init__(self, network: Network, corpus: Corpus) -> None:
+        self.network, self.manifest, self.corpus = network, network.manifest, corpus
+        self.truth = corpus.validation_truth()
+        self.objects = int((~self.truth.ignored).sum())
+        self.scenes = corpus.scenes_of(VALIDATION)
+        self.records: list[Record] = []
+        self.exits: list[Exit] = []
+        self.lattice_size = 0
+        self._trace()
+
+    def _shown(self, scenes: Array, found: Array) -> tuple[Array, Array]:
+        """Which label each box is nearest, and how well it fits."""
+        inner = np.column_stack([boxes.centres(found), boxes.longer_sides(found)])
+        truth = self.corpus.truth
+        return best_fits(scenes, inner, truth.boxes, truth.ignored, self.corpus.starts)[:2]
+
+    def _committee(self, record: Record, net: int, block: int) -> Exit:
+        """Platt scaling and vote weights on what reaches the block, and a lenient threshold."""
+        svms = self.manifest.svms
+        numbers = [i for i, svm in enumerate(svms) if (svm.net, svm.block) == (net, block)]
+        rows, fits = self._shown(record.windows.scenes, record.boxes[:, block])
+        clear = (fits < 0.25) | (fits >= 0.5)
+        margins, is_object = record.margins[clear], fits[clear] >= 0.5
+        platts = [
+            votes.fit_platt(margins[:, i], is_object, Platt(slope=3, shift=0)) for i in numbers
+        ]
+        scores = [votes.log_odds(p, margins[:, i]) for p, i in zip(platts, numbers, strict=True)]
+        voters = [
+            Voter(svm=i, platt=platt, reject_below=None, accept_above=None, weight=weight)
+            for i, platt, weight in zip(
+                numbers, platts, votes.vote_weights(scores, is_object), strict=True
+            )
+        ]
+        scorer = max(voters, key=lambda voter: len(svms[voter.svm].maps))
+        score = votes.log_odds(scorer.platt, record.margins[:, scorer.svm])
+        best = np.full(len(self.corpus.truth), -np.inf)
+        shown = (rows != NOTHING) & (fits >= 0.35)
+        np.maximum.at(best, rows[shown], score[shown])
+        floor = min(np.quantile(best[best > -np.inf], 0.002) if shown.any() else 0, -2) - 2
+        if net == 0:  # more than this no cascade could afford to pass on
+            most = min(len(score), int(0.08 * self.lattice_size) + 12 * self.objects)
+            floor = max(floor, np.sort(score)[-most])
+        ranked = sorted(voters, key=lambda voter: (bool(svms[voter.svm].inputs), -voter.weight))
+        return Exit(net, block, tuple(ranked), scorer, float(floor))
+
+    def _record(self, parents: Array, windows: Lattice, views: Array, reading: Reading) -> Record:
+        found = np.stack([boxes.placed(box, views) for box in reading.boxes.swapaxes(0, 1)], axis=1)
+        return Record(parents, windows, reading.margins, found, reading.labels, reading.certainty)
+
+    def _trace(self) -> None:
+        network, corpus = self.network, self.corpus
+        blocks = list(sweep(network, corpus, self.scenes, VALIDATION))
+        windows, reading = (
+            Lattice.join([b[0] for b in blocks]),
+            Reading.join([b[1] for b in blocks]),
+        )
+        self.lattice_size = len(windows)
+        likeliest = np.argsort(-reading.logits[:, 0], kind="stable")
+        likeliest = likeliest[: int(0.15 * len(windows)) + 20 * self.objects]
+        windows, reading = windows[likeliest], reading[likeliest]
+        record = self._record(likeliest, windows, windows.squares, reading)
+        for net, spec in enumerate(self.manifest.nets):
+            if net:
+                before, last = self.records[-1], self.exits[-1]
+                scores = self._scores(last, before, slice(None))
+                rows = np.flatnonzero(
+                    self._log_odds(last, before, slice(None)) >= last.reject - 0.5
+                )
+                cells = tiles.cells(self.manifest.scan, *vars(before.windows[rows]).values())
+                overlap = DUPLICATES[net > 1]
+                rows = rows[suppress(before.boxes[rows, -1], scores[rows], overlap, cells)]
+                windows = before.windows[rows]
+                views = boxes.recut(before.boxes[rows, -1], spec.context, windows.squares)
+                reading = read_squares(network, net, corpus, windows.scenes, views)
+                record = self._record(rows, windows, views, reading)
+            self.records.append(record)
+            self.exits += [self._committee(record, net, block) for block in range(len(spec.blocks))]
+        self.exits[-1] = replace(self.exits[-1], reject=LAST_REJECT, accept=LAST_ACCEPT)
+
+    def _log_odds(self, exit: Exit, record: Record, rows: Array | slice) -> Array:
+        return votes.log_odds(exit.scorer.platt, record.margins[rows, exit.scorer.svm])
+
+    def _scores(self, exit: Exit, record: Record, rows: Array | slice) -> Array:
+        return np.asarray(
+            expit(self._log_odds(exit, record, rows)) * record.certainty[rows, exit.block]
+        )
+
+    def _window_cost(self, exit: Exit, previous: Exit) -> float:
+        net = self.manifest.nets[exit.net]
+        shapes = costs.block_shapes(net, len(self.manifest.imagery.bands))
+        first = previous.block + 1 if previous.net == exit.net else 0
+        layers = [layer for block in net.blocks[first : exit.block + 1] for layer in block.trunk]
+        work = sum(costs.multiply_adds(shapes[first][0], [*layers, *net.blocks[exit.block].side]))
+        return work + costs.cutting_cost(0 if first else net.size)
+
+    def simulate(self, path: Sequence[Exit]) -> tuple[float, Array, Array]:
+        """The path's cost, the score at which it finds each label, and its AP at each level."""
+        cost = float(costs.CALL_COST * len(path) * len(self.scenes))
+        rows = self.records[1].parents  # the first net's other windows are duplicates or hopeless
+        totals = np.zeros(len(rows))
+        parts = []
+        for turn, exit in enumerate(path):
+            record = self.records[exit.net]
+            if turn and exit.net != path[turn - 1].net:
+                carried = np.full(len(self.records[exit.net - 1].margins), np.nan)
+                carried[rows] = totals
+                rows = np.flatnonzero(~np.isnan(carried[record.parents]))
+                totals = carried[record.parents[rows]]
+            if turn:
+                cost += len(rows) * self._window_cost(exit, path[turn - 1])
+            exits, totals = votes.cross(exit.voting(), record.margins[rows], totals, VOTE_LIMIT)
+            done = rows[exits >= 0 if exit is path[-1] else exits > 0]
+            parts.append(
+                Found(
+                    record.boxes[done, exit.block],
+                    record.windows.scenes[done],
+                    record.labels[done, exit.block],
+                    self._scores(exit, record, done),
+                    np.ones(len(done), bool),
+                )
+            )
+            rows, totals = rows[exits == 0], totals[exits == 0]
+        found = Found.join(parts)
+        found = found[suppress(found.boxes, found.scores, self.manifest.overlap, found.images)]
+        found.counted = self.corpus.zone(found.images, boxes.centres(found.boxes)) == VALIDATION
+        distance = self.manifest.matching_distance
+        levels = (0.5, 0.75) if distance else LEVELS
+        judged = judge(found, self.truth, len(self.manifest.classes), levels, distance)
+        scores = np.zeros(len(self.truth))
+        hits = judged.verdicts[0] == HIT
+        scores[judged.matches[hits]] = judged.scores[hits]
+        return cost, scores, judged.mean_average_precision()
+
+    def tighten(self, path: list[Exit]) -> tuple[float, list[Exit]]:
+        """The cost of the cheapest path found from a lenient one, and that path."""
+        cost, scores, reference = self.simulate(path)
+        worth = scores >= WORTH_KEEPING
+
+        def spent(trial: list[Exit]) -> tuple[float, float]:
+            """Its cost, and the share of the budget that it uses."""
+            cost, scores, ap = self.simulate(trial)
+            shares = (
+                (worth & (scores == 0)).sum() / max(self.objects, 1) / LOST_OBJECTS,
+                (reference[0] - ap[0]) / LOST_AP50,
+                (reference.mean() - ap.mean()) / LOST_AP50_95,
+            )
+            return cost, max(0, *shares)
+
+        lenient, used = path, 0.0
+        while True:
+            best = None
+            for turn, exit in enumerate(path[:-1]):
+                moves = [
+                    [replace(exit, reject=exit.reject + s) for s in STEPS if exit.reject + s <= 0]
+                ]
+                if turn:  # the first stage's boxes are too rough to be results
+                    top = min(exit.accept, 8)
+                    moves.append([replace(exit, accept=top - s) for s in STEPS if top - s >= 2])
+                for sizes in moves:
+                    for moved in sizes:  # the smallest step that saves anything
+                        trial = [*path[:turn], moved, *path[turn + 1 :]]
+                        new_cost, new_used = spent(trial)
+                        if new_used > 1:
+                            break
+                        if (saved := cost - new_cost) > 0.002 * cost:
+                            merit = saved / (max(new_used - used, 0) + 0.02)
+                            if best is None or merit > best[0]:
+                                best = merit, trial, new_cost, new_used
+                            break
+            if best is None:
+                break
+            _, path, cost, used = best
+        # The search stops just short of the objects that it happened to see; others lie beyond.
+        slack = min(2.0, 10 / math.sqrt(max(self.objects / self.corpus.views, 1)))
+        eased = [
+            replace(
+                exit, reject=max(exit.reject - slack, start.reject), accept=exit.accept + slack / 2
+            )
+            for exit, start in zip(path[:-1], lenient, strict=False)
+        ]
+        return self.simulate([*eased, path[-1]])[0], [*eased, path[-1]]
+
+
+def fit_budget_path(network: Network, corpus: Corpus) -> None:
+    """Give the network its stages."""
+    fitter = Fitter(network, corpus)
+    nets = network.manifest.nets
+    # An exit inside a net must earn its own layers and its graph; otherwise the stages are one.
+    merged = [exit for exit in fitter.exits if exit.block == len(nets[exit.net].blocks) - 1]
+    _, path = min(map(fitter.tighten, (merged, fitter.exits)), key=lambda result: result[0])
+    stages = []
+    for turn, exit in enumerate(path):
+        recut = turn + 1 < len(path) and path[turn + 1].net != exit.net
+        stages.append(
+            Stage(
+                file=f"stage{turn + 1}.onnx",
+                net=exit.net,
+                block=exit.block,
+                reads="dense" if not turn else "carry" if path[turn - 1].net == exit.net else "box",
+                voters=exit.voting(),
+                scorer=exit.scorer.svm,
+                score=exit.scorer.platt,
+                duplicates=DUPLICATES[turn > 0] if recut else None,
+            )
+        )
+    network.revise(stages=tuple(stages), vote_limit=VOTE_LIMIT)

@@ -1,0 +1,134 @@
+"""The steps of training, each a function of the network before it and a seed."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from skysift.formats.samples import Samples
+from skysift.formats.scenes import TRAINING, VALIDATION
+from skysift.schemas.errors import InputError
+from skysift.schemas.values import Array, Progress
+from skysift.training import svms
+from skysift.training.budget_path import fit_budget_path
+from skysift.training.corpus import Corpus
+from skysift.training.learning import learn
+from skysift.training.network import Network
+from skysift.training.paper_path import fit_paper_path
+from skysift.training.presets import REFERENCE_OBJECTS, Preset
+from skysift.training.sampler import Batch, Sampler
+from skysift.training.sweeping import propose
+
+SVM_SAMPLES = 8000
+FEWEST_STEPS = 30
+REFRESH_AT = (0.2, 0.45, 0.7)
+"""When, in its training, the dense net looks again for the background that it likes."""
+FINE_TUNING_RATE = 0.2
+
+
+@dataclass
+class Trainer:
+    network: Network
+    corpus: Corpus
+    preset: Preset
+    seed: int
+    effort: float
+    progress: Progress
+    samples: list[Samples] = field(default_factory=list)
+    fine_tuning: bool = False
+    hard_negatives: bool = True
+    """False trains on random background alone: the baseline that mining is measured against."""
+
+    def __post_init__(self) -> None:
+        for zone, use in ((TRAINING, "training"), (VALIDATION, "validation")):
+            if not len(self.corpus.objects_of(zone)):
+                raise InputError(
+                    f"No labelled object is left for {use}; label more, further apart."
+                )
+
+    def _rng(self, step: str) -> np.random.Generator:
+        return np.random.default_rng([self.seed, zlib.crc32(step.encode())])
+
+    @property
+    def screens(self) -> list[int]:
+        """The net that runs dense, if there is one. It finds its own hard negatives as it trains."""
+        return [0] if self.network.cnns[0].runs_dense else []
+
+    @property
+    def mined_nets(self) -> list[int]:
+        return list(range(len(self.screens), len(self.preset.nets)))
+
+    @property
+    def absent(self) -> Array:
+        """Which of the model's classes these labels lack."""
+        labels = self.corpus.objects_of(TRAINING).labels
+        return np.asarray(np.bincount(labels, minlength=len(self.network.manifest.classes)) == 0)
+
+    def steps(self, net: int, share: float) -> int:
+        """More objects, and more kinds of them, take longer to learn."""
+        size = np.clip(self.corpus.training_objects / REFERENCE_OBJECTS, 0.1, 2) ** 0.5
+        variety = np.count_nonzero(~self.absent) ** 0.3
+        steps = self.preset.nets[net].steps * size * variety * self.effort * share
+        return max(FEWEST_STEPS, round(steps))
+
+    def _samplers(self, nets: Sequence[int], step: str, zone: int = TRAINING) -> list[Sampler]:
+        rng = self._rng(step)
+        manifest, plans = self.network.manifest, self.preset.nets
+        samplers = [Sampler(self.corpus, manifest, n, plans[n].fits, rng, zone) for n in nets]
+        if zone == TRAINING and self.hard_negatives:
+            proposed = propose(self.network, self.corpus, rng) if self.screens else (None, None)
+            for net, sampler in zip(nets, samplers, strict=True):
+                sampler.proposed = proposed[net > 0]
+                if self.samples and net in self.mined_nets:
+                    sampler.use_mined(Samples.join(self.samples))
+        return samplers
+
+    def _batch(self, net: int, sampler: Sampler, title: str, steps: int, step: int) -> Batch:
+        self.progress(title, step + 1, steps)
+        refresh = net in self.screens and step in [int(steps * share) for share in REFRESH_AT]
+        if refresh and self.hard_negatives:
+            self.network.cnns[net].eval()
+            sampler.proposed = propose(self.network, self.corpus, sampler.rng)[0]
+        return sampler.batch(self.preset.nets[net].batch)
+
+    def learn(self, net: int, share: float, step: str) -> None:
+        """Train one net for that share of its steps."""
+        plan, steps = self.preset.nets[net], self.steps(net, share)
+        (sampler,) = self._samplers([net], step)
+        if net in self.screens and not self.fine_tuning:
+            sampler.proposed = None
+        learn(
+            self.network.cnns[net],
+            partial(self._batch, net, sampler, step, steps),
+            steps,
+            plan.rate * (FINE_TUNING_RATE if self.fine_tuning else 1),
+            judges_box=net > 0,
+            absent=self.absent,
+            keep_statistics=self.fine_tuning,
+        )
+
+    def fit_svms(self, step: str) -> None:
+        network = self.network
+        if not network.manifest.svms:
+            network.revise(svms=svms.wire(network.manifest, self.preset, self._rng("wiring")))
+        nets = range(len(self.preset.nets))
+        for net, sampler in zip(nets, self._samplers(nets, step), strict=True):
+            self.progress(step, net, len(nets))
+            batch = sampler.batch(round(SVM_SAMPLES * min(1, max(self.effort, 0.25))))
+            batch = batch[(batch.weight > 0) & (np.abs(batch.target - 0.5) >= 0.25)]
+            taps = network.taps(net, batch.pixels)
+            network.svm_weights |= svms.fit_svms(
+                network.manifest.svms, net, taps, batch.target > 0.5
+            )
+        self.progress(step, len(nets), len(nets))
+
+    def fit_path(self, step: str) -> None:
+        self.progress(step, 0, 1)
+        if self.screens:
+            fit_budget_path(self.network, self.corpus)
+        else:
+            samplers = (self._samplers([0], step, zone)[0] for zone in (TRAINING, VALIDATION))
+            fit_paper_path(self.network, *samplers)
+        self.progress(step, 1, 1)
