@@ -10,6 +10,8 @@ from skysift.schemas.values import Array, Rows
 
 COCO_LEVELS = tuple(np.linspace(0.5, 0.95, 10))
 RECALL_POINTS = np.linspace(0, 1, 101)
+FINE_RECALL_POINTS = np.linspace(0, 1, 4001)
+"""For comparing settings: on COCO's points, one object can be worth a whole 0.01."""
 HIT, FALSE_ALARM, IGNORED = 1, 0, -1
 ANY_CLASS = -1
 
@@ -50,21 +52,21 @@ class Judged:
     objects: Array
     """How many there are to find, by class."""
 
-    def average_precision(self, label: int) -> Array:
-        """One value a level."""
+    def average_precision(self, label: int, points: Array = RECALL_POINTS) -> Array:
+        """One value a level, from the precision at these recalls."""
         values = []
         for verdicts in self.verdicts[:, self.labels == label]:
             hits = np.cumsum(verdicts[verdicts != IGNORED])
             precision = hits / np.arange(1, len(hits) + 1)
             envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
             values.append(
-                envelope[np.searchsorted(hits / self.objects[label], RECALL_POINTS)].mean()
+                envelope[np.searchsorted(hits / self.objects[label], points)].mean()
             )
         return np.array(values)
 
-    def mean_average_precision(self) -> Array:
+    def mean_average_precision(self, points: Array = RECALL_POINTS) -> Array:
         """One value a level, over the classes that have objects."""
-        by_class = [self.average_precision(int(label)) for label in np.flatnonzero(self.objects)]
+        by_class = [self.average_precision(int(label), points) for label in np.flatnonzero(self.objects)]
         return np.asarray(np.mean(by_class or [np.zeros(len(self.verdicts))], axis=0))
 
     def best_threshold(self) -> float:

@@ -22,6 +22,8 @@ SETTINGS = {
     # Listing a folder of 100,000 tiles for each tile's world file would be quadratic.
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+    # That shortcut returns pixels from a truncated file with no complaint.
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
     "GDAL_TIFF_INTERNAL_MASK": "YES",
     "GDAL_VRT_ENABLE_PYTHON": "NO",
 }

@@ -107,7 +107,7 @@ def _averaged(full: Any, overview: Any, factor: int) -> bool:
     for k in (3, 1, 5):
         row, col = ((n // factor - side) * k // 6 for n in full.shape)
         small = overview.read(1, window=((row, row + side), (col, col + side)))
-        spans = [(start * factor, (start + side) * factor) for start in (row, col)]
+        spans = tuple((start * factor, (start + side) * factor) for start in (row, col))
         large = full.read(1, window=spans).astype(np.float32)
         means = shrink(large[..., None], factor)[..., 0]
         if (contrast := np.abs(large[::factor, ::factor] - means).mean()) > 0:

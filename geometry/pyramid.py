@@ -56,41 +56,54 @@ def plan(table: Array, images: Array, squares: Array, size: int) -> tuple[Array,
 
 
 @compiled
-def _sample(buffer: Array, levels: Array, frames: Array, turns: Array, out: Array) -> None:
-    count, size, _, bands = out.shape
+def _fixed(position: float) -> int:
+    return int(np.floor(position * SUBPIXELS + 0.5))
+
+
+@compiled
+def _sample(
+    buffer: Array, levels: Array, frames: Array, turns: Array, out: Array, bands: tuple[int, ...]
+) -> None:
+    """`bands` is any tuple that long: its length is a constant to numba, which unrolls the loop."""
+    count, size = out.shape[:2]
     flat, into = buffer.reshape(-1), out.reshape(-1)
-    at = np.uint64(0)
-    wide = np.uint64(bands)
+    at, wide = np.uint64(0), np.uint64(len(bands))  # unsigned, to spare the test for negatives
+    xs, ys = np.empty(size, np.int64), np.empty(size, np.int64)
     for n in range(count):
-        first, height, width = levels[n]
-        cx, cy, step = frames[n]
-        xx, xy, yx, yy = turns[n].ravel() * step
-        below = np.uint64(width * bands)
+        first, height, width = levels[n, 0], levels[n, 1], levels[n, 2]
+        cx, cy, step = frames[n, 0], frames[n, 1], frames[n, 2]
+        below = np.uint64(width) * wide
+        for column in range(size):
+            u = (column + 0.5 - size / 2) * step
+            xs[column] = _fixed(cx - 0.5 + u * turns[n, 0, 0])
+            ys[column] = _fixed(u * turns[n, 1, 0])
         for row in range(size):
-            v = row + 0.5 - size / 2
+            v = (row + 0.5 - size / 2) * step
+            row_x, row_y = _fixed(v * turns[n, 0, 1]), _fixed(cy - 0.5 + v * turns[n, 1, 1])
             for column in range(size):
-                u = column + 0.5 - size / 2
-                # The large offset makes truncation round down for negative positions too.
-                x = int((cx - 0.5 + (u * xx + v * xy)) * SUBPIXELS + (2**30 + 0.5)) - 2**30
-                y = int((cy - 0.5 + (u * yx + v * yy)) * SUBPIXELS + (2**30 + 0.5)) - 2**30
+                x, y = xs[column] + row_x, ys[column] + row_y
                 x0, y0, fx, fy = x >> 8, y >> 8, x & 255, y & 255
-                w00, w01 = (256 - fx) * (256 - fy), fx * (256 - fy)
-                w10, w11 = (256 - fx) * fy, fx * fy
-                start = (first + y0 * width + x0) * bands
-                if 0 <= x0 < width - 1 and 0 <= y0 < height - 1:
-                    # Unsigned indexes spare numba's test for negative ones.
-                    p = np.uint64(start)
-                    for b in range(wide):
-                        upper = w00 * flat[p + b] + w01 * flat[p + wide + b]
-                        lower = w10 * flat[p + below + b] + w11 * flat[p + below + wide + b]
-                        into[at + b] = (upper + lower + 32768) >> 16
+                w11 = fx * fy
+                w01, w10 = (fx << 8) - w11, (fy << 8) - w11
+                w00 = 65536 - w01 - w10 - w11
+                start = (first + y0 * width + x0) * len(bands)
+                if np.uint64(x0) < np.uint64(width - 1) and np.uint64(y0) < np.uint64(height - 1):
+                    for band in range(len(bands)):
+                        p = np.uint64(start + band)
+                        upper = w00 * flat[p] + w01 * flat[p + wide]
+                        lower = w10 * flat[p + below] + w11 * flat[p + below + wide]
+                        into[at + np.uint64(band)] = (upper + lower + 32768) >> 16
                 else:
-                    for b in range(wide):
-                        total = 32768
-                        for dy, dx, weight in ((0, 0, w00), (0, 1, w01), (1, 0, w10), (1, 1, w11)):
-                            if 0 <= x0 + dx < width and 0 <= y0 + dy < height:
-                                total += weight * flat[start + (dy * width + dx) * bands + int(b)]
-                        into[at + b] = total >> 16
+                    left, right = 0 <= x0 < width, -1 <= x0 < width - 1
+                    top, bottom = 0 <= y0 < height, -1 <= y0 < height - 1
+                    for band in range(len(bands)):
+                        q = start + band
+                        r = q + width * len(bands)
+                        total = w00 * flat[q] if top and left else 0
+                        total += w01 * flat[q + len(bands)] if top and right else 0
+                        total += w10 * flat[r] if bottom and left else 0
+                        total += w11 * flat[r + len(bands)] if bottom and right else 0
+                        into[at + np.uint64(band)] = (total + 32768) >> 16
                 at += wide
 
 
@@ -144,5 +157,5 @@ class Pyramids:
         if turns is None:
             turns = np.tile(np.eye(2), (len(squares), 1, 1))
         out = np.empty((len(squares), size, size, self.buffer.shape[1]), np.uint8)
-        _sample(self.buffer, *plan(self.table, images, squares, size), turns, out)
+        _sample(self.buffer, *plan(self.table, images, squares, size), turns, out, (0,) * out.shape[3])
         return out

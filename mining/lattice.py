@@ -82,9 +82,10 @@ def discard(
         left, right = max(0, x - half), min(width - 1, x + half)
         for column in range(left >> 3, (right >> 3) + 1):
             low, high = max(left - 8 * column, 0), min(right - 8 * column, 7)
-            bits = np.uint64((2 << high) - (1 << low)) << np.uint64((row & 7) * 8)
+            bits = np.uint64((2 << high) - (1 << low)) << np.uint64(row % 8 * 8)
             at = first + (row >> 3) * across + column
-            if hit := cells[at] & bits:
+            hit = cells[at] & bits
+            if hit:
                 cells[at] ^= hit
                 marked += _ones(hit)
     return marked

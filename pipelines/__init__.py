@@ -4,12 +4,16 @@ Every transform has a plain function as its twin. Beam takes a second to import,
 when a transform is asked for.
 """
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from skysift.pipelines.transforms import Detect, Ingest, Mine
 
 __all__ = ["Detect", "Ingest", "Mine"]
+
+# Without [gcp], importing Beam warns about BigQuery, which nothing here uses.
+logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("apitools not found"))
 
 
 def __getattr__(name: str) -> Any:

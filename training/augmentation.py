@@ -46,25 +46,31 @@ def tones(count: int, bands: int, rng: np.random.Generator) -> Array:
 
 
 @compiled
+def _recolour(crops: Array, tone: Array, edge: Array, bands: tuple[int, ...]) -> None:
+    count, size = crops.shape[:2]
+    pixels = size * size
+    flat = crops.reshape(count, -1)
+    totals, shown = np.empty(pixels, np.float32), np.empty(pixels, np.float32)
+    for n in range(count):
+        crop = flat[n]
+        for i in range(pixels):
+            total = 0
+            for band in range(len(bands)):
+                total += crop[i * len(bands) + band]
+            totals[i], shown[i] = total, total > 0
+        if edge[n, 2] < 1:
+            for i in range(pixels):
+                x, y = (i % size + 0.5) / size - 0.5, (i // size + 0.5) / size - 0.5
+                shown[i] *= x * edge[n, 0] + y * edge[n, 1] <= edge[n, 2]
+        for band in range(len(bands)):
+            own, mixed, offset = tone[n, band, 0], tone[n, band, 1], tone[n, band, 2]
+            mixed /= np.float32(len(bands))
+            for i in range(pixels):
+                at = i * len(bands) + band
+                value = own * np.float32(crop[at]) + mixed * totals[i] + offset
+                crop[at] = np.int32(min(max(value, np.float32(1)), np.float32(255)) * shown[i])
+
+
 def recolour(crops: Array, tone: Array, edge: Array) -> None:
     """Apply `tones` and `edges` to (N, size, size, bands) bytes in place. Black stays black."""
-    count, size, _, bands = crops.shape
-    flat = crops.reshape(-1)
-    at, wide = np.uint64(0), np.uint64(bands)
-    for n in range(count):
-        nx, ny, distance = edge[n, 0] / size, edge[n, 1] / size, edge[n, 2]
-        own = tone[n]
-        for row in range(size):
-            along = (row + 0.5 - size / 2) * ny + (0.5 - size / 2) * nx
-            for column in range(size):
-                total = 0
-                for b in range(wide):
-                    total += flat[at + b]
-                black = total == 0 or along + column * nx > distance
-                mean = np.float32(total) / np.float32(bands)
-                for b in range(wide):
-                    value = own[b, 0] * np.float32(flat[at + b]) + own[b, 1] * mean + own[b, 2]
-                    flat[at + b] = (
-                        0 if black else int(min(max(value, np.float32(1)), np.float32(255)))
-                    )
-                at += wide
+    _recolour(crops, tone, edge, (0,) * crops.shape[3])

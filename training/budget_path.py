@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from skysift.evaluation.metrics import HIT, Found, judge
+from skysift.evaluation.metrics import FINE_RECALL_POINTS, HIT, Found, judge
 from skysift.formats.scenes import VALIDATION
 from skysift.geometry import boxes, tiles
 from skysift.geometry.suppression import suppress
@@ -24,16 +24,16 @@ from skysift.training.sweeping import Lattice, read_squares, sweep
 from skysift.training.targets import NOTHING, best_fits
 
 VOTE_LIMIT = 2
-LOST_OBJECTS = 0.005
-LOST_AP50 = 0.002
-LOST_AP50_95 = 0.01
+LOST_OBJECTS = 0.01
+LOST_AP50 = 0.004
+LOST_AP50_95 = 0.015
 WORTH_KEEPING = 0.1
 """An object counts as lost if the lenient cascade gave it this score and the path drops it."""
-DUPLICATES = (0.5, 0.55)
+DUPLICATES = (0.4, 0.4)
 """IoUs above which duplicates go after the first net, and after the others."""
 LAST_REJECT, LAST_ACCEPT = -5.0, 4.0
 NEVER = 12.0
-STEPS = (0.5, 1.5, 3.0)
+STEPS = (0.5, 1, 2, 3, 4, 5)
 LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9)
 
 
@@ -201,7 +201,7 @@ class Fitter:
         scores = np.zeros(len(self.truth))
         hits = judged.verdicts[0] == HIT
         scores[judged.matches[hits]] = judged.scores[hits]
-        return cost, scores, judged.mean_average_precision()
+        return cost, scores, judged.mean_average_precision(FINE_RECALL_POINTS)
 
     def tighten(self, path: list[Exit]) -> tuple[float, list[Exit]]:
         """The cost of the cheapest path found from a lenient one, and that path."""
@@ -243,7 +243,7 @@ class Fitter:
                 break
             _, path, cost, used = best
         # The search stops just short of the objects that it happened to see; others lie beyond.
-        slack = min(2.0, 10 / math.sqrt(max(self.objects / self.corpus.views, 1)))
+        slack = min(1.5, 5 / math.sqrt(max(self.objects / self.corpus.views, 1)))
         eased = [
             replace(
                 exit, reject=max(exit.reject - slack, start.reject), accept=exit.accept + slack / 2

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
-from skysift.evaluation.metrics import HIT, IGNORED, Found, Judged, judge
+from skysift.evaluation.metrics import FINE_RECALL_POINTS, HIT, IGNORED, Found, Judged, judge
 from skysift.formats.scenes import VALIDATION
 from skysift.geometry.boxes import centres
 from skysift.geometry.suppression import suppress
@@ -62,7 +62,7 @@ class Trial:
         for overlap in OVERLAPS:
             judged = self.judged(overlap)[0]
             merit = (
-                judged.mean_average_precision()[0] + judged.counts(judged.best_threshold())["f1"]
+                judged.mean_average_precision(FINE_RECALL_POINTS)[0] + judged.counts(judged.best_threshold())["f1"]
             )
             if merit > most + 0.002:
                 best, most = overlap, merit
@@ -100,7 +100,7 @@ class Trial:
             precision=counts["precision"],
             recall=counts["recall"],
             f1=counts["f1"],
-            ap50=judged.mean_average_precision()[0],
+            ap50=judged.mean_average_precision(FINE_RECALL_POINTS)[0],
             cost=self.counts[:, WINDOWS] @ work / (self.counts[0, WINDOWS] * work.sum()),
         )
 

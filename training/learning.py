@@ -78,7 +78,7 @@ def learn(
         {"params": [p for p in cnn.parameters() if p.ndim == 1], "weight_decay": 0},
     ]
     optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-    halved = _has_bfloat16(cnn.device)
+    halved = _has_bfloat16(cnn.device) and not cnn.runs_dense  # which is too small to gain
     for step in range(steps):
         done = (step + 1) / (steps + 1)
         for group in optimiser.param_groups:

@@ -69,7 +69,8 @@ def _committee(maps: int) -> Wiring:
     return Wiring(groups=3, group_size=maps * 3 // 4, whole=True, stacked=1, stack_size=4)
 
 
-# Map counts are multiples of 16, which onnxruntime's CPU convolutions work in.
+# Map counts are multiples of 16, which onnxruntime's CPU convolutions work in, and no
+# layer is padded: on maps this small the borders would take as long as the rest.
 DEFAULT = Preset(
     name="default",
     stride=8,
@@ -88,45 +89,27 @@ DEFAULT = Preset(
         ),
         NetPlan(
             "sieve",
-            24,
+            23,
             1.6,
-            (
-                Block(
-                    trunk=(
-                        conv(16, 3, 2, 1),
-                        conv(32, 3, 2, 1),
-                        conv(32, 3, 1, 1),
-                        conv(48, 3, 2, 1),
-                        full(64),
-                    )
-                ),
-            ),
+            (Block(trunk=(conv(16, 3, 2), conv(32, 3, 2), conv(48), full(64))),),
             (_committee(64),),
             fits=(0.2, 0.55),
             batch=256,
-            steps=4000,
-            rate=5e-3,
+            steps=6000,
+            rate=6e-3,
         ),
         NetPlan(
             "verifier",
-            48,
+            47,
             1.7,
             (
-                Block(
-                    trunk=(
-                        conv(16, 3, 2, 1),
-                        conv(32, 3, 2, 1),
-                        conv(32, 3, 1, 1),
-                        conv(64, 3, 2, 1),
-                    ),
-                    side=(conv(48, 3, 2, 1), full(64)),
-                ),
-                Block(trunk=(conv(64, 3, 1, 1), conv(128, 3, 2, 1), conv(128, 3, 1, 1), full(128))),
+                Block(trunk=(conv(16, 3, 2), conv(32, 3, 2), conv(48)), side=(conv(48, 3, 2), full(64))),
+                Block(trunk=(conv(96), conv(128), conv(128), full(128))),
             ),
             (_committee(64), _committee(128)),
             fits=(0.25, 0.65),
-            batch=128,
-            steps=10000,
+            batch=96,
+            steps=9000,
             rate=4e-3,
         ),
     ),

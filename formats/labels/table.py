@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import shapely
 
 from skysift.formats.georeference import WGS84
@@ -100,7 +101,8 @@ def _from_wkt(text: str) -> Any:
     if text.startswith(("[", "(")):  # a list of corners, as Python prints one
         xy = [float(number) for number in re.findall(r"-?[\d.]+(?:e[+-]?\d+)?", text)]
         return shapely.MultiPoint(list(zip(xy[::2], xy[1::2], strict=True))).convex_hull
-    return shapely.from_wkt(text)
+    with np.errstate(all="ignore"):  # what is not finite is dropped, and counted, later
+        return shapely.from_wkt(text)
 
 
 def read_csv(path: str) -> Layer:
