@@ -59,14 +59,14 @@ class Judged:
             hits = np.cumsum(verdicts[verdicts != IGNORED])
             precision = hits / np.arange(1, len(hits) + 1)
             envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
-            values.append(
-                envelope[np.searchsorted(hits / self.objects[label], points)].mean()
-            )
+            values.append(envelope[np.searchsorted(hits / self.objects[label], points)].mean())
         return np.array(values)
 
     def mean_average_precision(self, points: Array = RECALL_POINTS) -> Array:
         """One value a level, over the classes that have objects."""
-        by_class = [self.average_precision(int(label), points) for label in np.flatnonzero(self.objects)]
+        by_class = [
+            self.average_precision(int(label), points) for label in np.flatnonzero(self.objects)
+        ]
         return np.asarray(np.mean(by_class or [np.zeros(len(self.verdicts))], axis=0))
 
     def best_threshold(self) -> float:

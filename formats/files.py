@@ -21,6 +21,8 @@ from skysift.schemas.errors import (
 
 Location: TypeAlias = str | os.PathLike[str]
 EXTRAS = {"gs": "gcp", "s3": "s3"}
+READ_AHEAD = 1 << 20
+"""The clients' own default would fetch tens of megabytes for each block of a COG."""
 REQUESTER_PAYS = "SKYSIFT_REQUESTER_PAYS"
 """Set to agree to pay for reads: to the billed project for gs://, to anything for s3://."""
 
@@ -58,6 +60,7 @@ def filesystem(path: str) -> Any:
     if scheme not in EXTRAS:
         raise InputError(f"{path}: only local paths, gs:// and s3:// can be used.")
     options: dict[str, Any] = {"use_listings_cache": False}
+    options["block_size" if scheme == "gs" else "default_block_size"] = READ_AHEAD
     if payer := os.environ.get(REQUESTER_PAYS):
         options["requester_pays"] = payer if scheme == "gs" else True
     try:

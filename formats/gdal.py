@@ -1,5 +1,6 @@
 """Opening a raster with GDAL, from a path, a bucket or bytes."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,9 @@ warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 SELF_CONTAINED = ["GTiff", "PNG", "JPEG", "JP2OpenJPEG", "WEBP", "BMP"]
 """Bytes are opened by these drivers only: a VRT would name other files."""
 
+MARKUP = re.compile(rb"domain\s*=")
+OTHER_DOMAIN = re.compile(rb'domain="(?!overviews")[\w:. -]*"')
+
 SETTINGS = {
     "GDAL_CACHEMAX": 64 << 20,
     # Listing a folder of 100,000 tiles for each tile's world file would be quadratic.
@@ -29,6 +33,18 @@ SETTINGS = {
 }
 
 
+def _check_plain(path: str, data: bytes) -> None:
+    """As it opens an image, GDAL also opens the file that its OVERVIEWS metadata names.
+
+    That metadata is XML, so a domain is let through only when it is spelled out as another one.
+    """
+    text, at = data.lower(), -1
+    while (at := text.find(b"domain", at + 1)) >= 0:
+        markup = text[at - 1 : at] == b"<" or MARKUP.match(text, at)
+        if markup and not OTHER_DOMAIN.match(text, at):
+            raise InputError(f"{path} refers to another file, so it is no plain image.")
+
+
 @contextmanager
 def open_raster(path: str, data: bytes | None = None, **options: Any) -> Iterator[Any]:
     """The dataset at `path`, or in `data`. GDAL's errors, in the block too, become InputError."""
@@ -36,11 +52,9 @@ def open_raster(path: str, data: bytes | None = None, **options: Any) -> Iterato
         with ExitStack() as stack:
             stack.enter_context(rasterio.Env(**SETTINGS))
             if data is not None:
+                _check_plain(path, data)
                 memory = stack.enter_context(MemoryFile(data, filename="image"))
                 dataset = stack.enter_context(DatasetReader(memory.name, driver=SELF_CONTAINED))
-                # GDAL opens the file that this tag names as soon as a mask is asked for.
-                if dataset.tags(ns="OVERVIEWS"):
-                    raise InputError(f"{path} refers to another file, so it is no plain image.")
             else:
                 opener = files.filesystem(path) if files.is_remote(path) else None
                 dataset = stack.enter_context(rasterio.open(path, opener=opener, **options))

@@ -157,5 +157,7 @@ class Pyramids:
         if turns is None:
             turns = np.tile(np.eye(2), (len(squares), 1, 1))
         out = np.empty((len(squares), size, size, self.buffer.shape[1]), np.uint8)
-        _sample(self.buffer, *plan(self.table, images, squares, size), turns, out, (0,) * out.shape[3])
+        _sample(
+            self.buffer, *plan(self.table, images, squares, size), turns, out, (0,) * out.shape[3]
+        )
         return out

@@ -105,7 +105,7 @@ class Training:
         self.absent = [name for name in manifest.classes if name not in class_names(store)]
         if recipe.start and self.absent:
             detector = Detector.load(recipe.start, execution.device)
-            scenes = [continuing.shielded(scene, detector, self.absent) for scene in scenes]
+            scenes = [continuing.with_old_finds(scene, detector, self.absent) for scene in scenes]
         self.trainer = Trainer(
             network.to(self.device),
             Corpus.build(scenes, manifest, scratch, execution.progress),
@@ -183,6 +183,7 @@ class Training:
 
     def from_model(self, old: Network, model: str) -> None:
         trainer = self.trainer
+        trainer.recall_absent()
         if trainer.hard_negatives:
             self.mine(model)
         self.learn(trainer.screens + trainer.mined_nets, FINE_TUNING_SHARE, " further")

@@ -20,7 +20,7 @@ CLASSES = ("cross", "ring")
 COMMAND = [sys.executable, "-m", "skysift.cli"]
 
 
-def field(seed, width=512, height=512, spacing=85):
+def field(seed, width=512, height=512, spacing=85, drawn=CLASSES):
     """Crosses and rings among blobs and bars: the pixels, the boxes and the class names."""
     rng = np.random.default_rng(seed)
     coarse = rng.normal(100, 18, (height // 32 + 2, width // 32 + 2, 3))
@@ -31,7 +31,9 @@ def field(seed, width=512, height=512, spacing=85):
             radius = int(rng.integers(14, 23))
             x, y = (int(edge + 24 + rng.integers(0, 24)) for edge in (left, top))
             colour, kind = rng.uniform(190, 250, 3).tolist(), rng.integers(5)
-            if max(x + radius - width, y + radius - height) >= 0:
+            if max(x + radius - width, y + radius - height) >= 0 or (
+                kind < 2 and CLASSES[kind] not in drawn
+            ):
                 continue
             if kind == 0:
                 cv2.rectangle(pixels, (x - radius, y - 3), (x + radius, y + 3), colour, -1)
@@ -59,7 +61,9 @@ def write_tif(path, pixels, transform=None, crs=UTM, mask=None, **options):
     height, width, count = pixels.shape
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     profile = {"driver": "GTiff", "width": width, "height": height, "count": count} | options
-    with rasterio.open(path, "w", dtype=pixels.dtype, crs=crs, transform=transform or grid(), **profile) as out:
+    with rasterio.open(
+        path, "w", dtype=pixels.dtype, crs=crs, transform=transform or grid(), **profile
+    ) as out:
         out.write(pixels.transpose(2, 0, 1))
         if mask is not None:
             out.write_mask(mask)
@@ -78,11 +82,11 @@ def write_csv(path, rows):
     return Path(path)
 
 
-def write_set(folder, seeds, only=CLASSES):
+def write_set(folder, seeds, only=CLASSES, drawn=CLASSES):
     """GeoTIFFs far apart, with labels.csv among them."""
     rows = []
     for seed in seeds:
-        pixels, boxes, names = field(seed)
+        pixels, boxes, names = field(seed, drawn=drawn)
         write_tif(folder / f"{seed}.tif", pixels, grid(1000 * seed))
         rows += [[f"{seed}.tif", *b, n] for b, n in zip(boxes, names, strict=True) if n in only]
     write_csv(folder / "labels.csv", rows)
@@ -97,7 +101,9 @@ def read_csv(path):
 def iou_matrix(a, b):
     sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
     shared = sides.clip(0).prod(axis=2)
-    return shared / ((a[:, 2:] - a[:, :2]).prod(1)[:, None] + (b[:, 2:] - b[:, :2]).prod(1) - shared)
+    return shared / (
+        (a[:, 2:] - a[:, :2]).prod(1)[:, None] + (b[:, 2:] - b[:, :2]).prod(1) - shared
+    )
 
 
 def agreement(found, truth, level=0.5):
@@ -107,7 +113,9 @@ def agreement(found, truth, level=0.5):
 
 def skysift(*arguments, check=True, **options):
     """Run the command in a process of its own."""
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
+    )
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, done.stderr
     return done

@@ -29,8 +29,8 @@ LOST_AP50 = 0.004
 LOST_AP50_95 = 0.015
 WORTH_KEEPING = 0.1
 """An object counts as lost if the lenient cascade gave it this score and the path drops it."""
-DUPLICATES = (0.4, 0.4)
-"""IoUs above which duplicates go after the first net, and after the others."""
+DUPLICATES = 0.4
+"""The IoU above which duplicates go between stages."""
 LAST_REJECT, LAST_ACCEPT = -5.0, 4.0
 NEVER = 12.0
 STEPS = (0.5, 1, 2, 3, 4, 5)
@@ -54,6 +54,7 @@ class Record:
 class Exit:
     """A block's committee of SVMs, all of which share its two thresholds."""
 
+    record: int
     net: int
     block: int
     voters: tuple[Voter, ...]
@@ -77,6 +78,8 @@ class Fitter:
         self.scenes = corpus.scenes_of(VALIDATION)
         self.records: list[Record] = []
         self.exits: list[Exit] = []
+        self.merged: list[Exit] = []
+        """The same path with no exit inside the last net."""
         self.lattice_size = 0
         self._trace()
 
@@ -86,9 +89,9 @@ class Fitter:
         truth = self.corpus.truth
         return best_fits(scenes, inner, truth.boxes, truth.ignored, self.corpus.starts)[:2]
 
-    def _committee(self, record: Record, net: int, block: int) -> Exit:
-        """Platt scaling and vote weights on what reaches the block, and a lenient threshold."""
-        svms = self.manifest.svms
+    def _committee(self, net: int, block: int) -> Exit:
+        """Platt scaling and vote weights on the newest record, and a lenient threshold."""
+        svms, record = self.manifest.svms, self.records[-1]
         numbers = [i for i, svm in enumerate(svms) if (svm.net, svm.block) == (net, block)]
         rows, fits = self._shown(record.windows.scenes, record.boxes[:, block])
         clear = (fits < 0.25) | (fits >= 0.5)
@@ -113,7 +116,7 @@ class Fitter:
             most = min(len(score), int(0.08 * self.lattice_size) + 12 * self.objects)
             floor = max(floor, np.sort(score)[-most])
         ranked = sorted(voters, key=lambda voter: (bool(svms[voter.svm].inputs), -voter.weight))
-        return Exit(net, block, tuple(ranked), scorer, float(floor))
+        return Exit(len(self.records) - 1, net, block, tuple(ranked), scorer, float(floor))
 
     def _record(self, parents: Array, windows: Lattice, views: Array, reading: Reading) -> Record:
         found = np.stack([boxes.placed(box, views) for box in reading.boxes.swapaxes(0, 1)], axis=1)
@@ -130,24 +133,28 @@ class Fitter:
         likeliest = np.argsort(-reading.logits[:, 0], kind="stable")
         likeliest = likeliest[: int(0.15 * len(windows)) + 20 * self.objects]
         windows, reading = windows[likeliest], reading[likeliest]
-        record = self._record(likeliest, windows, windows.squares, reading)
-        for net, spec in enumerate(self.manifest.nets):
-            if net:
-                before, last = self.records[-1], self.exits[-1]
-                scores = self._scores(last, before, slice(None))
-                rows = np.flatnonzero(
-                    self._log_odds(last, before, slice(None)) >= last.reject - 0.5
-                )
-                cells = tiles.cells(self.manifest.scan, *vars(before.windows[rows]).values())
-                overlap = DUPLICATES[net > 1]
-                rows = rows[suppress(before.boxes[rows, -1], scores[rows], overlap, cells)]
-                windows = before.windows[rows]
-                views = boxes.recut(before.boxes[rows, -1], spec.context, windows.squares)
-                reading = read_squares(network, net, corpus, windows.scenes, views)
-                record = self._record(rows, windows, views, reading)
-            self.records.append(record)
-            self.exits += [self._committee(record, net, block) for block in range(len(spec.blocks))]
-        self.exits[-1] = replace(self.exits[-1], reject=LAST_REJECT, accept=LAST_ACCEPT)
+        self.records.append(self._record(likeliest, windows, windows.squares, reading))
+        self.exits.append(self._committee(0, 0))
+        for net, spec in list(enumerate(self.manifest.nets))[1:]:
+            for block in range(len(spec.blocks)):
+                self._follow(net)
+                self.exits.append(self._committee(net, block))
+                if net == len(self.manifest.nets) - 1 and block == 0:
+                    self.merged = [*self.exits[:-1], self._committee(net, len(spec.blocks) - 1)]
+        for path in (self.exits, self.merged):
+            path[-1] = replace(path[-1], reject=LAST_REJECT, accept=LAST_ACCEPT)
+
+    def _follow(self, net: int) -> None:
+        """Record what a net makes of the boxes that the last exit lets through."""
+        before, last = self.records[-1], self.exits[-1]
+        rows = np.flatnonzero(self._log_odds(last, before, slice(None)) >= last.reject - 0.5)
+        windows, found = before.windows[rows], before.boxes[rows, last.block]
+        cells = tiles.cells(self.manifest.scan, windows.scenes, windows.squares)
+        kept = suppress(found, self._scores(last, before, rows), DUPLICATES, cells)
+        windows = windows[kept]
+        views = boxes.recut(found[kept], self.manifest.nets[net].context, windows.squares)
+        reading = read_squares(self.network, net, self.corpus, windows.scenes, views)
+        self.records.append(self._record(rows[kept], windows, views, reading))
 
     def _log_odds(self, exit: Exit, record: Record, rows: Array | slice) -> Array:
         return votes.log_odds(exit.scorer.platt, record.margins[rows, exit.scorer.svm])
@@ -157,13 +164,12 @@ class Fitter:
             expit(self._log_odds(exit, record, rows)) * record.certainty[rows, exit.block]
         )
 
-    def _window_cost(self, exit: Exit, previous: Exit) -> float:
+    def _window_cost(self, exit: Exit) -> float:
         net = self.manifest.nets[exit.net]
-        shapes = costs.block_shapes(net, len(self.manifest.imagery.bands))
-        first = previous.block + 1 if previous.net == exit.net else 0
-        layers = [layer for block in net.blocks[first : exit.block + 1] for layer in block.trunk]
-        work = sum(costs.multiply_adds(shapes[first][0], [*layers, *net.blocks[exit.block].side]))
-        return work + costs.cutting_cost(0 if first else net.size)
+        layers = [layer for block in net.blocks[: exit.block + 1] for layer in block.trunk]
+        start = costs.Shape(len(self.manifest.imagery.bands), net.size)
+        work = sum(costs.multiply_adds(start, [*layers, *net.blocks[exit.block].side]))
+        return work + costs.cutting_cost(net.size)
 
     def simulate(self, path: Sequence[Exit]) -> tuple[float, Array, Array]:
         """The path's cost, the score at which it finds each label, and its AP at each level."""
@@ -172,14 +178,13 @@ class Fitter:
         totals = np.zeros(len(rows))
         parts = []
         for turn, exit in enumerate(path):
-            record = self.records[exit.net]
-            if turn and exit.net != path[turn - 1].net:
-                carried = np.full(len(self.records[exit.net - 1].margins), np.nan)
+            record = self.records[exit.record]
+            if turn:
+                carried = np.full(len(self.records[exit.record - 1].margins), np.nan)
                 carried[rows] = totals
                 rows = np.flatnonzero(~np.isnan(carried[record.parents]))
                 totals = carried[record.parents[rows]]
-            if turn:
-                cost += len(rows) * self._window_cost(exit, path[turn - 1])
+                cost += len(rows) * self._window_cost(exit)
             exits, totals = votes.cross(exit.voting(), record.margins[rows], totals, VOTE_LIMIT)
             done = rows[exits >= 0 if exit is path[-1] else exits > 0]
             parts.append(
@@ -205,7 +210,7 @@ class Fitter:
 
     def tighten(self, path: list[Exit]) -> tuple[float, list[Exit]]:
         """The cost of the cheapest path found from a lenient one, and that path."""
-        cost, scores, reference = self.simulate(path)
+        _, scores, reference = self.simulate(self.exits)
         worth = scores >= WORTH_KEEPING
 
         def spent(trial: list[Exit]) -> tuple[float, float]:
@@ -218,7 +223,9 @@ class Fitter:
             )
             return cost, max(0, *shares)
 
-        lenient, used = path, 0.0
+        lenient, (cost, used) = path, spent(path)
+        if used > 1:
+            return math.inf, path
         while True:
             best = None
             for turn, exit in enumerate(path[:-1]):
@@ -256,23 +263,19 @@ class Fitter:
 def fit_budget_path(network: Network, corpus: Corpus) -> None:
     """Give the network its stages."""
     fitter = Fitter(network, corpus)
-    nets = network.manifest.nets
     # An exit inside a net must earn its own layers and its graph; otherwise the stages are one.
-    merged = [exit for exit in fitter.exits if exit.block == len(nets[exit.net].blocks) - 1]
-    _, path = min(map(fitter.tighten, (merged, fitter.exits)), key=lambda result: result[0])
-    stages = []
-    for turn, exit in enumerate(path):
-        recut = turn + 1 < len(path) and path[turn + 1].net != exit.net
-        stages.append(
-            Stage(
-                file=f"stage{turn + 1}.onnx",
-                net=exit.net,
-                block=exit.block,
-                reads="dense" if not turn else "carry" if path[turn - 1].net == exit.net else "box",
-                voters=exit.voting(),
-                scorer=exit.scorer.svm,
-                score=exit.scorer.platt,
-                duplicates=DUPLICATES[turn > 0] if recut else None,
-            )
+    _, path = min(map(fitter.tighten, (fitter.merged, fitter.exits)), key=lambda result: result[0])
+    stages = [
+        Stage(
+            file=f"stage{turn + 1}.onnx",
+            net=exit.net,
+            block=exit.block,
+            reads="box" if turn else "dense",
+            voters=exit.voting(),
+            scorer=exit.scorer.svm,
+            score=exit.scorer.platt,
+            duplicates=None if exit is path[-1] else DUPLICATES,
         )
+        for turn, exit in enumerate(path)
+    ]
     network.revise(stages=tuple(stages), vote_limit=VOTE_LIMIT)

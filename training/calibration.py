@@ -62,7 +62,8 @@ class Trial:
         for overlap in OVERLAPS:
             judged = self.judged(overlap)[0]
             merit = (
-                judged.mean_average_precision(FINE_RECALL_POINTS)[0] + judged.counts(judged.best_threshold())["f1"]
+                judged.mean_average_precision(FINE_RECALL_POINTS)[0]
+                + judged.counts(judged.best_threshold())["f1"]
             )
             if merit > most + 0.002:
                 best, most = overlap, merit

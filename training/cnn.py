@@ -88,9 +88,9 @@ class Cnn(nn.Module):
             and all(x.kind == "conv" and not x.pad for x in first.trunk)
         )
 
-    def forward(self, pixels: Array, blocks: int | None = None) -> list[Tensor]:
+    def forward(self, pixels: Array | Tensor, blocks: int | None = None) -> list[Tensor]:
         """From (N, height, width, bands) bytes, the maps that each block's SVMs read."""
-        x = torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2) * INPUT_SCALE
+        x = torch.as_tensor(pixels, device=self.device).permute(0, 3, 1, 2) * INPUT_SCALE
         taps = []
         for trunk, side in list(zip(self.trunks, self.sides, strict=True))[:blocks]:
             x = trunk(x)

@@ -24,7 +24,7 @@ def _iou(a: Tensor, b: Tensor) -> Tensor:
     return shared.prod(1) / (areas - shared.prod(1))
 
 
-def _loss(cnn: Cnn, batch: Batch, taps: list[Tensor], judges_box: bool, absent: Array) -> Tensor:
+def _loss(cnn: Cnn, batch: Batch, taps: list[Tensor], judges_box: bool) -> Tensor:
     target, weight, box, boxed, label = (
         torch.from_numpy(values).to(cnn.device)
         for values in (batch.target, batch.weight, batch.box, batch.boxed, batch.label)
@@ -45,9 +45,8 @@ def _loss(cnn: Cnn, batch: Batch, taps: list[Tensor], judges_box: bool, absent: 
         total = total + functional.binary_cross_entropy_with_logits(out[:, OBJECT], goal, weight)
         errors = functional.smooth_l1_loss(out[:, BOX], wanted, reduction="none", beta=0.03)
         total = total + BOX_WEIGHT * (errors.mean(1) * box_weight).sum() / (box_weight.sum() + 1)
-        if len(absent) > 1:
-            logits = out[:, CLASSES].masked_fill(torch.from_numpy(absent).to(cnn.device), -1e4)
-            confusion = functional.cross_entropy(logits, label, reduction="none")
+        if out[:, CLASSES].shape[1] > 1:
+            confusion = functional.cross_entropy(out[:, CLASSES], label, reduction="none")
             total = total + 0.5 * (confusion * target).sum() / (target.sum() + 1)
     return total
 
@@ -65,13 +64,9 @@ def learn(
     rate: float,
     *,
     judges_box: bool,
-    absent: Array,
     keep_statistics: bool = False,
 ) -> None:
-    """One cycle of AdamW; `batch` is given the step's number.
-
-    `absent` marks classes that these labels lack, whose outputs are left alone.
-    """
+    """One cycle of AdamW; `batch` is given the step's number."""
     cnn.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     groups = [
         {"params": [p for p in cnn.parameters() if p.ndim > 1], "weight_decay": WEIGHT_DECAY},
@@ -89,6 +84,6 @@ def learn(
         with torch.autocast(cnn.device.type, torch.bfloat16, enabled=halved):
             taps = cnn(crops.pixels)
         optimiser.zero_grad()
-        _loss(cnn, crops, taps, judges_box, absent).backward()
+        _loss(cnn, crops, taps, judges_box).backward()
         optimiser.step()
     cnn.eval()

@@ -16,6 +16,8 @@ from skysift.training.targets import NOTHING, best_fits, ramp
 
 OBJECTS, PROPOSED, MINED, RANDOM = 0.42, 0.3, 0.16, 0.12
 """Shares of a batch. Those of a source that is missing go to random background."""
+RECALLED = 0.15
+NO_BOX = np.array([-0.25, -0.25, 0.25, 0.25], np.float32)
 SUSPECT_LOG_ODDS = 2.0
 SUSPECT_WEIGHT = 0.2
 """A mined sample that the model is sure of is often an object that nobody labelled."""
@@ -58,6 +60,8 @@ class Sampler:
         odds = np.bincount(self.objects.labels)[self.objects.labels] ** -0.5
         self.object_odds = np.cumsum(odds) / odds.sum()
         self.proposed: Places | None = None
+        self.recalled: tuple[Array, Array] | None = None
+        """Made-up crops of classes that the scenes lack, and their labels."""
         self.mined: tuple[Pyramids, Array] | None = None
 
     def use_mined(self, samples: Samples) -> None:
@@ -107,7 +111,14 @@ class Sampler:
         )
         places.append(self.anywhere(count - mined - sum(map(len, places))))
         parts = [self.crops(Places.join(places))]
-        return Batch.join([*parts, self._mined_crops(mined)] if mined else parts)
+        if mined:
+            parts.append(self._mined_crops(mined))
+        if self.recalled:
+            pixels, labels = self.recalled
+            rows = self.rng.integers(0, len(labels), round(count * RECALLED))
+            parts.append(recalled := self._unboxed(pixels[rows], 1, labels[rows]))
+            recalled.box[:], recalled.boxed[:] = NO_BOX * 2 / self.net.context, True
+        return Batch.join(parts)
 
     def _squares(self, inner: Array) -> Array:
         squares = inner * [1, 1, self.net.context]
@@ -159,7 +170,7 @@ class Sampler:
             pixels,
             target.astype(np.float32),
             (known | (target > 0.9)).astype(np.float32),
-            np.where(boxed[:, None], box, [-0.25, -0.25, 0.25, 0.25]).astype(np.float32),
+            np.where(boxed[:, None], box, NO_BOX).astype(np.float32),
             boxed,
             np.maximum(truth.labels[rows], 0),
         )
@@ -174,8 +185,11 @@ class Sampler:
         squares = self._moved(inner, 0.06, 0.12) * [1, 1, self.net.context]
         turns, _ = augmentation.turns(count, self.rng)
         pixels = patches.cut(self._pick(odds, count), squares, self.net.size, turns)
+        return self._unboxed(pixels, 0, np.zeros(count, np.int64))
+
+    def _unboxed(self, pixels: Array, target: float, labels: Array) -> Batch:
+        count = len(pixels)
         tones = augmentation.tones(count, pixels.shape[3], self.rng)
         augmentation.recolour(pixels, tones, augmentation.edges(count, self.rng))
-        zeros = np.zeros(count, np.float32)
-        box = np.tile(np.array([-0.25, -0.25, 0.25, 0.25], np.float32), (count, 1))
-        return Batch(pixels, zeros, zeros + 1, box, zeros > 0, zeros.astype(np.int64))
+        ones, box = np.ones(count, np.float32), np.tile(NO_BOX, (count, 1))
+        return Batch(pixels, ones * target, ones, box, ones < 0, labels)

@@ -13,6 +13,7 @@ from skysift.schemas.errors import InputError
 from skysift.schemas.values import Array, Progress
 from skysift.training import svms
 from skysift.training.budget_path import fit_budget_path
+from skysift.training.continuing import recall_class
 from skysift.training.corpus import Corpus
 from skysift.training.learning import learn
 from skysift.training.network import Network
@@ -37,6 +38,8 @@ class Trainer:
     effort: float
     progress: Progress
     samples: list[Samples] = field(default_factory=list)
+    recalled: dict[int, tuple[Array, Array]] = field(default_factory=dict)
+    """By net, made-up crops of the classes that the scenes lack."""
     fine_tuning: bool = False
     hard_negatives: bool = True
     """False trains on random background alone: the baseline that mining is measured against."""
@@ -66,9 +69,16 @@ class Trainer:
         labels = self.corpus.objects_of(TRAINING).labels
         return np.asarray(np.bincount(labels, minlength=len(self.network.manifest.classes)) == 0)
 
+    def recall_absent(self) -> None:
+        """Before any step, make up crops of the classes that the scenes lack."""
+        if len(labels := np.flatnonzero(self.absent)):
+            for net, cnn in enumerate(self.network.cnns):
+                crops = [recall_class(cnn, int(label), self._rng("recall")) for label in labels]
+                self.recalled[net] = np.concatenate(crops), labels.repeat(len(crops[0]))
+
     def steps(self, net: int, share: float) -> int:
         """More objects, and more kinds of them, take longer to learn."""
-        size = np.clip(self.corpus.training_objects / REFERENCE_OBJECTS, 0.1, 2) ** 0.5
+        size = np.clip(self.corpus.training_objects / REFERENCE_OBJECTS, 0.05, 2) ** 0.3
         variety = np.count_nonzero(~self.absent) ** 0.3
         steps = self.preset.nets[net].steps * size * variety * self.effort * share
         return max(FEWEST_STEPS, round(steps))
@@ -77,6 +87,8 @@ class Trainer:
         rng = self._rng(step)
         manifest, plans = self.network.manifest, self.preset.nets
         samplers = [Sampler(self.corpus, manifest, n, plans[n].fits, rng, zone) for n in nets]
+        for net, sampler in zip(nets, samplers, strict=True):
+            sampler.recalled = self.recalled.get(net)
         if zone == TRAINING and self.hard_negatives:
             proposed = propose(self.network, self.corpus, rng) if self.screens else (None, None)
             for net, sampler in zip(nets, samplers, strict=True):
@@ -105,7 +117,6 @@ class Trainer:
             steps,
             plan.rate * (FINE_TUNING_RATE if self.fine_tuning else 1),
             judges_box=net > 0,
-            absent=self.absent,
             keep_statistics=self.fine_tuning,
         )
 

@@ -29,7 +29,9 @@ def cut(levels, square, size):
     x, y, side = square / 2**level
     pixels = levels[level]
     for axis, centre in ((0, y), (1, x)):
-        at = np.floor((centre - 0.5 + (np.arange(size) + 0.5 - size / 2) * (side / size)) * 256 + 0.5)
+        at = np.floor(
+            (centre - 0.5 + (np.arange(size) + 0.5 - size / 2) * (side / size)) * 256 + 0.5
+        )
         before, share = np.divmod(at.astype(int), 256)
         total = 0
         for index, weight in ((before, 256 - share), (before + 1, share)):
@@ -46,7 +48,9 @@ def suppress(boxes, scores, overlap, groups):
     while len(left):
         best, left = left[0], left[1:]
         kept.append(best)
-        sides = np.minimum(boxes[left, 2:], boxes[best, 2:]) - np.maximum(boxes[left, :2], boxes[best, :2])
+        sides = np.minimum(boxes[left, 2:], boxes[best, 2:]) - np.maximum(
+            boxes[left, :2], boxes[best, :2]
+        )
         shared = sides.clip(0).prod(axis=1)
         iou = shared / (areas[left] + areas[best] - shared)
         left = left[(iou <= overlap) | (groups[left] != groups[best]).any(axis=1)]
@@ -64,7 +68,9 @@ def joined(tables):
 def detect(folder, image):
     """Boxes in the image's pixels, scores, and indexes into the manifest's classes."""
     manifest = json.loads(Path(folder, "manifest.json").read_text())
-    window, stride, first, count = (manifest["scan"][k] for k in ("window", "stride", "first_level", "levels"))
+    window, stride, first, count = (
+        manifest["scan"][k] for k in ("window", "stride", "first_level", "levels")
+    )
     levels = pyramid(image, first + count + 1)
     limit = np.array(manifest["vote_limit"], np.float32)
 
@@ -74,19 +80,31 @@ def detect(folder, image):
         views = views[out["kept"]]
         kept = {name: out[name] for name in ("votes_out", "accepted", "score", "label")}
         box = out["box"] * views[:, 2:] + views[:, (0, 1, 0, 1)]
-        return kept | {"window": windows[out["kept"]], "view": views, "box": box}, out.get("carry_out")
+        return kept | {"window": windows[out["kept"]], "view": views, "box": box}, out.get(
+            "carry_out"
+        )
 
     for stage in manifest["stages"]:
-        session = onnxruntime.InferenceSession(Path(folder, stage["file"]), providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            Path(folder, stage["file"]), providers=["CPUExecutionProvider"]
+        )
         net = manifest["nets"][stage["net"]]
         if stage["reads"] == "dense":
             parts, margin = [], (window - stride) // 2
             for level in range(first, first + count):
                 height, width, _ = levels[level].shape
-                pads = (margin, margin + -height % stride), (margin, margin + -width % stride), (0, 0)
-                y, x = (np.mgrid[0:height:stride, 0:width:stride].reshape(2, -1) + stride / 2) * 2**level
+                pads = (
+                    (margin, margin + -height % stride),
+                    (margin, margin + -width % stride),
+                    (0, 0),
+                )
+                y, x = (
+                    np.mgrid[0:height:stride, 0:width:stride].reshape(2, -1) + stride / 2
+                ) * 2**level
                 squares = np.column_stack([x, y, np.full(len(x), window << level)])
-                parts.append(run(session, squares, squares, pixels=np.pad(levels[level], pads)[None])[0])
+                parts.append(
+                    run(session, squares, squares, pixels=np.pad(levels[level], pads)[None])[0]
+                )
             found, carry = joined(parts), None
         elif (undecided := ~found["accepted"]).any():
             going, views = rows(found, undecided), found["view"][undecided]

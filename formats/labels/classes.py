@@ -44,7 +44,8 @@ def _find_column(layers: Sequence[Layer], notes: list[str]) -> str | None:
         return {
             key: columns[key]
             for key, values in filled.items()
-            if len(values) >= len(rows) * (0.5 if certain else 0.9) and not _near_unique(values, certain)
+            if len(values) >= len(rows) * (0.5 if certain else 0.9)
+            and not _near_unique(values, certain)
         }
 
     for rank, keys in enumerate(CLASS_COLUMNS):

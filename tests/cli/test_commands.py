@@ -36,16 +36,43 @@ def test_each_command_prints_one_json_object(run, model, unseen, tmp_path):
     objects = len(read_csv(unseen / "labels.csv"))
     stored = summary("ingest", unseen, "-o", store := tmp_path / "store")
     assert (stored["scenes"], stored["objects"]) == (6, objects)
-    mined = summary("mine", model, store, "-o", tmp_path / "samples", "--count", 9, "--margin", -9, "--radius", "none")
-    assert mined["hard"] == 9 < mined["visited"] and mined["seconds"] > 0 and mined["dense_windows"] > 0
+    mined = summary(
+        "mine",
+        model,
+        store,
+        "-o",
+        tmp_path / "samples",
+        "--count",
+        9,
+        "--margin",
+        -9,
+        "--radius",
+        "none",
+    )
+    assert (
+        mined["hard"] == 9 < mined["visited"]
+        and mined["seconds"] > 0
+        and mined["dense_windows"] > 0
+    )
     found = summary("detect", model, unseen, "-o", tmp_path / "o.csv")
-    assert found["detections"] == len(read_csv(tmp_path / "o.csv")) == summary("evaluate", model, unseen)["found"]
+    assert (
+        found["detections"]
+        == len(read_csv(tmp_path / "o.csv"))
+        == summary("evaluate", model, unseen)["found"]
+    )
     assert {"windows", "rejected", "accepted", "seconds"} <= found["stages"][0].keys()
-    patient = summary("detect", model, unseen, "-o", tmp_path / "o.csv", "--overwrite", "--vote-limit", 9)
+    patient = summary(
+        "detect", model, unseen, "-o", tmp_path / "o.csv", "--overwrite", "--vote-limit", 9
+    )
     assert patient["stages"][1]["windows"] > found["stages"][1]["windows"]
     summary("export", model, "-o", tmp_path / "again")
     assert Model.load(tmp_path / "again").checksum == Model.load(model).checksum
-    for kind, path in {"model": model, "store": store, "samples": tmp_path / "samples", "image": unseen / "100.tif"}.items():
+    for kind, path in {
+        "model": model,
+        "store": store,
+        "samples": tmp_path / "samples",
+        "image": unseen / "100.tif",
+    }.items():
         assert summary("info", path)["kind"] == kind and kind in run("info", path)[1]
 
 
@@ -62,7 +89,17 @@ def test_mistakes_give_one_clear_line(run, model, unseen, tmp_path):
         (("detect", model, bare, "-o", f"{out}.csv", "--", "--runner=Nonsense"), "Beam refuses"),
         (("train", bare, "-o", out), "No labels were found"),
         (("train", bare, "--labels", others, "-o", out), "match none of the images"),
-        (("train", bare, "--labels", write_csv(tmp_path / "few.csv", [["a.tif", 1, 1, 9, 9, "x"]]), "-o", out), "at least 8"),
+        (
+            (
+                "train",
+                bare,
+                "--labels",
+                write_csv(tmp_path / "few.csv", [["a.tif", 1, 1, 9, 9, "x"]]),
+                "-o",
+                out,
+            ),
+            "at least 8",
+        ),
         (("evaluate", model, unseen, "--labels", tmp_path / "no.csv"), "does not exist"),
         (("mine", model, unseen, "-o", out), "not a store"),
         (("mine", model, unseen, "-o", out, "--count", "many"), "--count"),
@@ -90,7 +127,9 @@ def test_after_kill_9_the_same_command_finishes(model, tmp_path):
     for i in range(32):
         write_tif(tmp_path / "im" / f"{i}.tif", pixels[i:], grid(2000 * i))
     arguments = ["detect", model, tmp_path / "im", "--json", "-o"]
-    with subprocess.Popen([*COMMAND, *arguments, tmp_path / "o.csv"], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*COMMAND, *arguments, tmp_path / "o.csv"], stderr=subprocess.DEVNULL
+    ) as process:
         while process.poll() is None and not list(tmp_path.glob(".o.csv.work/*/scanned/*.arrow")):
             time.sleep(0.002)
         process.kill()
@@ -104,7 +143,11 @@ def test_the_demo_finds_tombs_and_says_that_they_are_synthetic(run, tmp_path, mo
     for name, value in (("TRAINING_SCENES", 3), ("SIDE", 700), ("EFFORT", 0.1)):
         monkeypatch.setattr(demo, name, value)
     status, out, _ = run("demo", tmp_path / "demo")
-    assert status == 0 and "synthetic" in out and (tmp_path / "demo" / "found.png").stat().st_size > 10_000
+    assert (
+        status == 0
+        and "synthetic" in out
+        and (tmp_path / "demo" / "found.png").stat().st_size > 10_000
+    )
     assert len(json.loads((tmp_path / "demo" / "found.geojson").read_text())["features"]) > 100
     assert "--overwrite" in run("demo", tmp_path / "demo")[2]
 
@@ -112,12 +155,23 @@ def test_the_demo_finds_tombs_and_says_that_they_are_synthetic(run, tmp_path, mo
 def test_the_wheel_works_outside_the_checkout(request, model, unseen, tmp_path):
     ignore = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "skysift-demo")
     shutil.copytree(request.config.rootpath, tmp_path / "source", ignore=ignore)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, tmp_path / "source"]
+    build = [
+        sys.executable,
+        "-m",
+        "build",
+        "--wheel",
+        "--no-isolation",
+        "--outdir",
+        tmp_path,
+        tmp_path / "source",
+    ]
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site := tmp_path / "site")
     source = tmp_path / "source"
-    wanted = {p.relative_to(source) for d in source.glob("*/py.typed") for p in d.parent.rglob("*.py")}
+    wanted = {
+        p.relative_to(source) for d in source.glob("*/py.typed") for p in d.parent.rglob("*.py")
+    }
     assert {p.relative_to(site / "skysift") for p in site.rglob("*.py")} == wanted
     # Without site's start-up, the editable install is not there to fall back on.
     path = os.pathsep.join([str(site), sysconfig.get_path("purelib")])

@@ -23,7 +23,13 @@ def test_agrees_with_pycocotools(seed):
     truth = Truth(boxes, rng.integers(0, 4, 150), rng.integers(0, 3, 150), rng.random(150) < 0.1)
     near = truth[rng.integers(0, 150, 400)]
     labels = np.where(rng.random(400) < 0.8, near.labels, rng.integers(0, 3, 400))
-    found = Found(near.boxes + rng.normal(0, 2.5, (400, 4)), near.images, labels, rng.random(400), np.ones(400, bool))
+    found = Found(
+        near.boxes + rng.normal(0, 2.5, (400, 4)),
+        near.images,
+        labels,
+        rng.random(400),
+        np.ones(400, bool),
+    )
 
     coco = COCO()
     coco.dataset = {
@@ -51,11 +57,24 @@ def points(*xs):
 
 def test_points_match_one_to_one_within_the_distance():
     truth = Truth(points(0, 100, 200), np.zeros(3, int), np.zeros(3, int), np.zeros(3, bool))
-    found = Found(points(3, 4, 109, 211), np.zeros(4, int), np.zeros(4, int), np.array([0.9, 0.8, 0.7, 0.6]), np.ones(4, bool))
+    found = Found(
+        points(3, 4, 109, 211),
+        np.zeros(4, int),
+        np.zeros(4, int),
+        np.array([0.9, 0.8, 0.7, 0.6]),
+        np.ones(4, bool),
+    )
     judged = judge(found, truth, 1, distance=10)
     assert judged.verdicts[0].tolist() == [1, 0, 1, 0]
     assert judged.counts(0.65) == pytest.approx(
-        {"objects": 3, "found": 3, "precision": 2 / 3, "recall": 2 / 3, "f1": 2 / 3, "count_bias": 0}
+        {
+            "objects": 3,
+            "found": 3,
+            "precision": 2 / 3,
+            "recall": 2 / 3,
+            "f1": 2 / 3,
+            "count_bias": 0,
+        }
     )
     assert 0.6 < judged.best_threshold() < 0.7
 
@@ -63,5 +82,11 @@ def test_points_match_one_to_one_within_the_distance():
 def test_ignored_labels_and_unlabelled_ground_raise_no_false_alarm():
     boxes = np.array([[0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10.0]])
     truth = Truth(boxes[:1], np.zeros(1, int), np.array([ANY_CLASS]), np.ones(1, bool))
-    found = Found(boxes, np.zeros(3, int), np.ones(3, int), np.array([3.0, 2, 1]), np.array([True, False, True]))
+    found = Found(
+        boxes,
+        np.zeros(3, int),
+        np.ones(3, int),
+        np.array([3.0, 2, 1]),
+        np.array([True, False, True]),
+    )
     assert judge(found, truth, 2).verdicts[0].tolist() == [-1, -1, 0]

@@ -8,17 +8,51 @@ from skysift.runtime import Model
 from skysift.schemas.errors import ModelError
 from skysift.training.network import Network
 
-FLOAT, INT64, UINT8, BOOL = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.UINT8, onnx.TensorProto.BOOL
+FLOAT, INT64, UINT8, BOOL = (
+    onnx.TensorProto.FLOAT,
+    onnx.TensorProto.INT64,
+    onnx.TensorProto.UINT8,
+    onnx.TensorProto.BOOL,
+)
 # The first input's types that have a CUDA kernel at opset 18, of the types that these graphs use.
 # From docs/OperatorKernels.md in onnxruntime, whose Python API lists none without a driver.
 CUDA_KERNELS = {
     **dict.fromkeys(
-        ["ArgMax", "AveragePool", "Conv", "Exp", "Floor", "Gemm", "MatMul", "MaxPool", "Pad", "Relu", "Sigmoid", "Softmax", "Sum"],
+        [
+            "ArgMax",
+            "AveragePool",
+            "Conv",
+            "Exp",
+            "Floor",
+            "Gemm",
+            "MatMul",
+            "MaxPool",
+            "Pad",
+            "Relu",
+            "Sigmoid",
+            "Softmax",
+            "Sum",
+        ],
         (FLOAT,),
     ),
-    **dict.fromkeys(["Add", "Clip", "Div", "Greater", "Less", "Max", "Mul", "Neg", "ReduceMax", "Sign", "Sub"], (FLOAT, INT64)),
     **dict.fromkeys(
-        ["Cast", "Concat", "Flatten", "Gather", "Identity", "NonZero", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"],
+        ["Add", "Clip", "Div", "Greater", "Less", "Max", "Mul", "Neg", "ReduceMax", "Sign", "Sub"],
+        (FLOAT, INT64),
+    ),
+    **dict.fromkeys(
+        [
+            "Cast",
+            "Concat",
+            "Flatten",
+            "Gather",
+            "Identity",
+            "NonZero",
+            "Reshape",
+            "Slice",
+            "Squeeze",
+            "Transpose",
+            "Unsqueeze",
+        ],
         (FLOAT, INT64, UINT8, BOOL, onnx.TensorProto.INT32),
     ),
     "And": (BOOL,),
@@ -26,7 +60,10 @@ CUDA_KERNELS = {
 
 
 def graphs(folder):
-    return {name: onnx.shape_inference.infer_shapes(onnx.load_from_string(data)) for name, data in Model.load(folder).graphs.items()}
+    return {
+        name: onnx.shape_inference.infer_shapes(onnx.load_from_string(data))
+        for name, data in Model.load(folder).graphs.items()
+    }
 
 
 def test_every_operator_has_a_cuda_kernel(either_model):
@@ -42,7 +79,9 @@ def test_every_operator_has_a_cuda_kernel(either_model):
 def test_every_tensor_is_documented(either_model, request):
     text = (request.config.rootpath / "docs" / "graphs.md").read_text()
     for model in graphs(either_model).values():
-        assert not [v.name for v in (*model.graph.input, *model.graph.output) if f"`{v.name}`" not in text]
+        assert not [
+            v.name for v in (*model.graph.input, *model.graph.output) if f"`{v.name}`" not in text
+        ]
 
 
 def test_exporting_again_gives_the_same_graphs(either_model):
@@ -59,9 +98,14 @@ def test_maps_and_svms_that_the_path_never_reads_are_pruned(paper_model):
     network = Network.load(str(paper_model))
     first = network.manifest.stages[0]
     (svm,) = (i for i, s in enumerate(network.manifest.svms) if s.block == 0 and s.maps == (7,))
-    lone = first.model_copy(update={"voters": (first.voters[0].model_copy(update={"svm": svm}),), "scorer": svm})
+    lone = first.model_copy(
+        update={"voters": (first.voters[0].model_copy(update={"svm": svm}),), "scorer": svm}
+    )
     network.revise(stages=(lone, *network.manifest.stages[1:]))
     network.pruned_heads[0] = np.zeros((7, 15 * 15 + 1), np.float32)
     graph = onnx.load_from_string(export(network).graphs[first.file]).graph
     shapes = {constant.name: list(constant.dims) for constant in graph.initializer}
-    assert [shapes[node.input[1]][:2] for node in graph.node if node.op_type == "Conv"] == [[1, 1], [7, 1]]
+    assert [shapes[node.input[1]][:2] for node in graph.node if node.op_type == "Conv"] == [
+        [1, 1],
+        [7, 1],
+    ]

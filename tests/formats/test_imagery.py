@@ -16,7 +16,14 @@ from skysift.schemas.values import Rect, Source
 from tests.helpers import SHARED, field, needs_shared, write_photo, write_tif
 
 PIXELS = field(0, 256, 192)[0]
-RGB = Imagery(bands=("red", "green", "blue"), dtype="uint8", low=(0,) * 3, high=(255,) * 3, resolution=None, scale=1)
+RGB = Imagery(
+    bands=("red", "green", "blue"),
+    dtype="uint8",
+    low=(0,) * 3,
+    high=(255,) * 3,
+    resolution=None,
+    scale=1,
+)
 
 
 def seen(path, imagery=RGB, bands=()):
@@ -26,12 +33,18 @@ def seen(path, imagery=RGB, bands=()):
 def decoded(name):
     image = probe(str(SHARED / "files" / name))
     with decoding.decoder(image) as decoder:
-        return image, *decoder.read(image.rect, [i for i, b in enumerate(image.bands) if b != "alpha"])
+        return image, *decoder.read(
+            image.rect, [i for i, b in enumerate(image.bands) if b != "alpha"]
+        )
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"compress": c, "tiled": t} for c in ("none", "lzw", "deflate", "zstd", "packbits", "lzma", "lerc") for t in (False, True)]
+    [
+        {"compress": c, "tiled": t}
+        for c in ("none", "lzw", "deflate", "zstd", "packbits", "lzma", "lerc")
+        for t in (False, True)
+    ]
     + [{"bigtiff": "yes"}, {"interleave": "band"}, {"compress": "webp", "webp_lossless": True}],
     ids=str,
 )
@@ -51,12 +64,16 @@ def test_lossless_tiffs(tmp_path, options):
     ],
 )
 def test_other_containers_keep_pixels_and_place(tmp_path, name, options, error):
-    rasterio.shutil.copy(original := write_tif(tmp_path / "source.tif", PIXELS), tmp_path / name, **options)
+    rasterio.shutil.copy(
+        original := write_tif(tmp_path / "source.tif", PIXELS), tmp_path / name, **options
+    )
     assert np.abs(seen(tmp_path / name).pixels.astype(int) - PIXELS).mean() <= error
     assert probe(str(tmp_path / name)).resolution == pytest.approx(probe(str(original)).resolution)
 
 
-@pytest.mark.parametrize(("name", "world"), [("a.jpg", "a.jgw"), ("a.png", "a.pgw"), ("a.jpg", "a.wld")])
+@pytest.mark.parametrize(
+    ("name", "world"), [("a.jpg", "a.jgw"), ("a.png", "a.pgw"), ("a.jpg", "a.wld")]
+)
 def test_world_files(tmp_path, name, world):
     write_photo(tmp_path / name, PIXELS)
     (tmp_path / world).write_text("2\n0\n0\n-2\n101\n199\n")
@@ -95,7 +112,9 @@ def test_other_value_ranges_need_a_model_of_their_kind(tmp_path, dtype, gain):
 def test_resolution_is_in_true_metres(tmp_path):
     at_sixty_north = Affine(1, 0, 0, 0, -1, 8_399_738)
     mercator = probe(str(write_tif(tmp_path / "a.tif", PIXELS, at_sixty_north, "EPSG:3857")))
-    degrees = probe(str(write_tif(tmp_path / "b.tif", PIXELS, Affine(1e-5, 0, 0, 0, -1e-5, 60), "EPSG:4326")))
+    degrees = probe(
+        str(write_tif(tmp_path / "b.tif", PIXELS, Affine(1e-5, 0, 0, 0, -1e-5, 60), "EPSG:4326"))
+    )
     assert mercator.resolution == pytest.approx((0.5, 0.5), rel=0.01)
     assert degrees.resolution == pytest.approx((0.558, 1.114), rel=0.01)
     with pytest.raises(InputError, match="too coarse"):
@@ -145,7 +164,16 @@ def test_what_would_decode_to_too_much_is_refused_from_its_header(tmp_path):
     data[at : at + 4] = b"\xf0\x00\xf0\x00"
     path.write_bytes(data)
     profile = {"width": 65536, "height": 65536, "count": 1, "dtype": "uint8", "sparse_ok": True}
-    rasterio.open(tmp_path / "b.tif", "w", "GTiff", tiled=True, blockxsize=40960, blockysize=40960, compress="deflate", **profile).close()
+    rasterio.open(
+        tmp_path / "b.tif",
+        "w",
+        "GTiff",
+        tiled=True,
+        blockxsize=40960,
+        blockysize=40960,
+        compress="deflate",
+        **profile,
+    ).close()
     for bomb in (path, tmp_path / "b.tif"):
         with pytest.raises(LimitError, match="1024 MiB"):
             probe(str(bomb))

@@ -18,7 +18,16 @@ from skysift.pipelines.ingest import ingest
 from skysift.pipelines.inputs import Data, read_labelled
 from skysift.schemas.errors import InputError, LimitError
 from skysift.schemas.values import no_progress
-from tests.helpers import SHARED, UTM, grid, needs_shared, read_csv, write_csv, write_photo, write_tif
+from tests.helpers import (
+    SHARED,
+    UTM,
+    grid,
+    needs_shared,
+    read_csv,
+    write_csv,
+    write_photo,
+    write_tif,
+)
 
 BLANK = np.full((100, 200, 3), 90, np.uint8)
 HEADER = "image_path,xmin,ymin,xmax,ymax,label\n"
@@ -31,7 +40,10 @@ def load(*paths, **options):
 
 def table(labelled):
     return {
-        x.image.name: [(*box, name) for box, name in zip(x.objects.boxes.tolist(), x.objects.names, strict=True)]
+        x.image.name: [
+            (*box, name)
+            for box, name in zip(x.objects.boxes.tolist(), x.objects.names, strict=True)
+        ]
         for x in labelled.images
     }
 
@@ -39,7 +51,10 @@ def table(labelled):
 def geojson(path, features, crs=None):
     document = {
         "type": "FeatureCollection",
-        "features": [{"type": "Feature", "geometry": shapely.geometry.mapping(g), "properties": p} for g, p in features],
+        "features": [
+            {"type": "Feature", "geometry": shapely.geometry.mapping(g), "properties": p}
+            for g, p in features
+        ],
     }
     if crs:
         document["crs"] = {"type": "name", "properties": {"name": crs}}
@@ -73,14 +88,26 @@ def every_format(folder, rows, size, places):
     degrees = [(on_map(b, places[i], "EPSG:4326"), {"class": n}) for i, b, n in rows]
     out["geojson"] = geojson(folder / "c.geojson", degrees)
     out["gpkg"], out["shp"] = (ogr(folder / name, shapes, classes) for name in ("d.gpkg", "e.shp"))
-    geo = {"primary_column": "geom", "columns": {"geom": {"encoding": "WKB", "crs": pyproj.CRS(UTM).to_json_dict()}}}
-    columns = pa.table({"geom": shapely.to_wkb(shapes), "label": classes}, metadata={"geo": json.dumps(geo)})
+    geo = {
+        "primary_column": "geom",
+        "columns": {"geom": {"encoding": "WKB", "crs": pyproj.CRS(UTM).to_json_dict()}},
+    }
+    columns = pa.table(
+        {"geom": shapely.to_wkb(shapes), "label": classes}, metadata={"geo": json.dumps(geo)}
+    )
     pq.write_table(columns, out.setdefault("geoparquet", folder / "f.parquet"))
     coco = {
-        "images": [{"id": k, "file_name": i, "width": size[0], "height": size[1]} for k, i in enumerate(places)],
+        "images": [
+            {"id": k, "file_name": i, "width": size[0], "height": size[1]}
+            for k, i in enumerate(places)
+        ],
         "categories": [{"id": k + 5, "name": name} for k, name in enumerate(names)],
         "annotations": [
-            {"image_id": list(places).index(i), "category_id": names.index(n) + 5, "bbox": [*b[:2], b[2] - b[0], b[3] - b[1]]}
+            {
+                "image_id": list(places).index(i),
+                "category_id": names.index(n) + 5,
+                "bbox": [*b[:2], b[2] - b[0], b[3] - b[1]],
+            }
             for i, b, n in rows
         ],
     }
@@ -95,7 +122,9 @@ def every_format(folder, rows, size, places):
             unit = np.array([(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0]) / (size * 2)
             yolo += f"{names.index(name)} " + " ".join(f"{value:.6f}" for value in unit) + "\n"
             dota += f"{x0} {y0} {x1} {y0} {x1} {y1} {x0} {y1} {name} 0\n"
-        (folder / "voc" / f"{stem}.xml").write_text(f"<annotation><filename>{image}</filename>{voc}</annotation>")
+        (folder / "voc" / f"{stem}.xml").write_text(
+            f"<annotation><filename>{image}</filename>{voc}</annotation>"
+        )
         (folder / "yolo" / f"{stem}.txt").write_text(yolo)
         (folder / "dota" / f"{stem}.txt").write_text(dota)
     return out
@@ -109,29 +138,54 @@ def pair(tmp_path):
     return tmp_path / "im"
 
 
-ROWS = [("a.tif", (10, 20, 30, 45), "car"), ("a.tif", (50.5, 5, 80, 25), "van"), ("b.tif", (1, 2, 21, 32), "car")]
-CLEAN = {"a.tif": [(10, 20, 30, 45, "car"), (50.5, 5, 80, 25, "van")], "b.tif": [(1, 2, 21, 32, "car")]}
+ROWS = [
+    ("a.tif", (10, 20, 30, 45), "car"),
+    ("a.tif", (50.5, 5, 80, 25), "van"),
+    ("b.tif", (1, 2, 21, 32), "car"),
+]
+CLEAN = {
+    "a.tif": [(10, 20, 30, 45, "car"), (50.5, 5, 80, 25, "van")],
+    "b.tif": [(1, 2, 21, 32, "car")],
+}
 
 
 def test_every_format_gives_the_same_labels(pair, tmp_path):
-    for kind, labels in every_format(tmp_path, ROWS, (200, 100), {"a.tif": grid(), "b.tif": grid(100)}).items():
+    for kind, labels in every_format(
+        tmp_path, ROWS, (200, 100), {"a.tif": grid(), "b.tif": grid(100)}
+    ).items():
         assert table(load(pair, labels=labels)) == CLEAN, kind
 
 
 @needs_shared
 def test_aircraft_labels_in_every_format_give_the_same_store(tmp_path):
     records = read_csv(SHARED / "aircraft" / "test.csv")
-    places = {name: grid(2000 * k) for k, name in enumerate(sorted({r["image_path"] for r in records})[:4])}
-    rows = [(r["image_path"], tuple(float(r[k]) for k in list(r)[1:5]), r["label"]) for r in records if r["image_path"] in places]
+    places = {
+        name: grid(2000 * k)
+        for k, name in enumerate(sorted({r["image_path"] for r in records})[:4])
+    }
+    rows = [
+        (r["image_path"], tuple(float(r[k]) for k in list(r)[1:5]), r["label"])
+        for r in records
+        if r["image_path"] in places
+    ]
     (images := tmp_path / "im").mkdir()
     for name, transform in places.items():
         shutil.copyfile(SHARED / "aircraft" / "test" / name, images / name)
         geotransform = ",".join(map(str, transform.to_gdal()))
-        (images / f"{name}.aux.xml").write_text(f"<PAMDataset><SRS>{UTM}</SRS><GeoTransform>{geotransform}</GeoTransform></PAMDataset>")
+        (images / f"{name}.aux.xml").write_text(
+            f"<PAMDataset><SRS>{UTM}</SRS><GeoTransform>{geotransform}</GeoTransform></PAMDataset>"
+        )
     stores = []
     for kind, labels in every_format(tmp_path, rows, (2560, 2560), places).items():
-        assert ingest(Data.of(images, labels=str(labels)), store := tmp_path / f"{kind}.store")["objects"] == len(rows)
-        stores.append((pq.read_table(store / "objects.parquet").drop_columns("geometry"), pq.read_table(store / "scenes")))
+        assert ingest(Data.of(images, labels=str(labels)), store := tmp_path / f"{kind}.store")[
+            "objects"
+        ] == len(rows)
+        stores.append(
+            (
+                pq.read_table(store / "objects.parquet").drop_columns("geometry"),
+                pq.read_table(store / "scenes"),
+            )
+        )
         assert stores[-1] == stores[0], kind
     assert len(Store(store).scenes) == 4
 
@@ -161,11 +215,14 @@ def test_files_of_other_tools(image, labels, count, classes):
 def test_the_same_trees_as_boxes_points_and_polygons():
     stem = SHARED / "files" / "deepforest" / "2019_BLAN_3_751000_4330000_image_crop"
     boxes, points, polygons = (
-        load(f"{stem}.jpg", labels=f"{stem}_{kind}.csv").images[0].objects for kind in ("bbox", "keypoints", "polygon")
+        load(f"{stem}.jpg", labels=f"{stem}_{kind}.csv").images[0].objects
+        for kind in ("bbox", "keypoints", "polygon")
     )
     assert len(boxes) == len(points) == len(polygons) == 4 and points.points.all()
     assert np.abs(boxes.boxes - polygons.boxes).max() < 6
-    assert ((points.boxes[:, :2] > boxes.boxes[:, :2]) & (points.boxes[:, :2] < boxes.boxes[:, 2:])).all()
+    assert (
+        (points.boxes[:, :2] > boxes.boxes[:, :2]) & (points.boxes[:, :2] < boxes.boxes[:, 2:])
+    ).all()
 
 
 @needs_shared
@@ -184,9 +241,17 @@ BODY = "a.tif,10,20,30,45,car\na.tif,50.5,5,80,25,van\nb.tif,1,2,21,32,car\n"
         (HEADER + BODY).replace(",", "\t").encode("utf-16"),
         (HEADER + BODY).replace(",", ";").replace("50.5", "50,5").encode(),
         (HEADER + BODY).replace("50.5", '"50,5"').encode(),
-        ("sep=;\r\nSurvey 2024;;\r\n;;\r\n" + (HEADER + BODY).replace(",", ";").replace("\n", "\r\n") + ";;;;;\r\n").encode(),
-        (" Image Path , X_min,Y Min,XMAX,yMax (px),Label\n" + BODY.replace("a.tif", "A.TIF")).encode(),
-        (HEADER + BODY.replace("a.tif", r"C:\Users\zoë\a.tif").replace("b.tif", "/old/b.tif")).encode("cp1252"),
+        (
+            "sep=;\r\nSurvey 2024;;\r\n;;\r\n"
+            + (HEADER + BODY).replace(",", ";").replace("\n", "\r\n")
+            + ";;;;;\r\n"
+        ).encode(),
+        (
+            " Image Path , X_min,Y Min,XMAX,yMax (px),Label\n" + BODY.replace("a.tif", "A.TIF")
+        ).encode(),
+        (
+            HEADER + BODY.replace("a.tif", r"C:\Users\zoë\a.tif").replace("b.tif", "/old/b.tif")
+        ).encode("cp1252"),
         (HEADER + BODY + HEADER + BODY).replace("\n", "\r").encode(),
         (HEADER + BODY.replace(".tif", "")).encode(),
     ],
@@ -224,10 +289,26 @@ def test_ambiguous_tables_name_the_cause(pair, tmp_path, text, cause):
 
 def test_repairs_are_counted(pair):
     write_tif(pair / "unlabelled.tif", BLANK, grid(900))
-    rows = [[30, 45, 10, 20], [10, 20, 30, 45], [190, 90, 220, 120], [300, 0, 320, 9], [5, 5, 5, 30]]
-    write_csv(pair / "labels.csv", [*(["a.tif", *r, "car"] for r in rows), ["b.tif", 0, 0, 0, 0, ""], ["c.tif", 1, 1, 9, 9, "car"]])
+    rows = [
+        [30, 45, 10, 20],
+        [10, 20, 30, 45],
+        [190, 90, 220, 120],
+        [300, 0, 320, 9],
+        [5, 5, 5, 30],
+    ]
+    write_csv(
+        pair / "labels.csv",
+        [
+            *(["a.tif", *r, "car"] for r in rows),
+            ["b.tif", 0, 0, 0, 0, ""],
+            ["c.tif", 1, 1, 9, 9, "car"],
+        ],
+    )
     labelled = load(pair)
-    assert table(labelled) == {"a.tif": [(10, 20, 30, 45, "car"), (190, 90, 200, 100, "car")], "b.tif": []}
+    assert table(labelled) == {
+        "a.tif": [(10, 20, 30, 45, "car"), (190, 90, 200, 100, "car")],
+        "b.tif": [],
+    }
     assert set(labelled.repairs.values()) == {1} and len(labelled.repairs) == 6
     assert "unlabelled.tif" in labelled.notes[0] and "--area" in labelled.notes[0]
 
@@ -235,8 +316,14 @@ def test_repairs_are_counted(pair):
 def test_equal_names_in_different_folders(tmp_path):
     for site in ("north", "south"):
         write_photo(tmp_path / site / "1.png", BLANK)
-    labels = write_csv(tmp_path / "l.csv", [[r"D:\x\north\1.png", 1, 1, 9, 9, "a"], ["south/1.png", 2, 2, 9, 9, "a"]])
-    assert table(load(tmp_path, labels=labels)) == {"north/1.png": [(1, 1, 9, 9, "a")], "south/1.png": [(2, 2, 9, 9, "a")]}
+    labels = write_csv(
+        tmp_path / "l.csv",
+        [[r"D:\x\north\1.png", 1, 1, 9, 9, "a"], ["south/1.png", 2, 2, 9, 9, "a"]],
+    )
+    assert table(load(tmp_path, labels=labels)) == {
+        "north/1.png": [(1, 1, 9, 9, "a")],
+        "south/1.png": [(2, 2, 9, 9, "a")],
+    }
     assert table(load(tmp_path / "south", labels=labels)) == {"1.png": [(2, 2, 9, 9, "a")]}
     with pytest.raises(InputError, match="could be"):
         load(tmp_path, labels=write_csv(labels, [["1.png", 1, 1, 9, 9, "a"]]))
@@ -245,35 +332,59 @@ def test_equal_names_in_different_folders(tmp_path):
 def test_a_yolo_set_has_background_images_and_splits(tmp_path):
     for name in ("train/1", "train/2", "val/1"):
         write_photo(tmp_path / "images" / f"{name}.png", BLANK)
-    for name, line in (("train/1", "1 0.5 0.5 0.1 0.2"), ("val/1", "0 0.1 0.1 0.3 0.1 0.3 0.4 0.1 0.4")):
+    for name, line in (
+        ("train/1", "1 0.5 0.5 0.1 0.2"),
+        ("val/1", "0 0.1 0.1 0.3 0.1 0.3 0.4 0.1 0.4"),
+    ):
         (path := tmp_path / "labels" / f"{name}.txt").parent.mkdir(parents=True)
         path.write_text(line)
-    assert table(load(tmp_path / "images" / "train")) == {"1.png": [(90, 40, 110, 60, "1")], "2.png": []}
+    assert table(load(tmp_path / "images" / "train")) == {
+        "1.png": [(90, 40, 110, 60, "1")],
+        "2.png": [],
+    }
     (tmp_path / "data.yaml").write_text("names:\n  0: no\n  1: boat\n")
-    wanted = {"train/1.png": [(90, 40, 110, 60, "boat")], "2.png": [], "val/1.png": [(20, 10, 60, 40, "no")]}
-    for options in ({}, {"labels": tmp_path / "data.yaml"}, {"labels": tmp_path / "labels"}, {"labels": tmp_path}):
+    wanted = {
+        "train/1.png": [(90, 40, 110, 60, "boat")],
+        "2.png": [],
+        "val/1.png": [(20, 10, 60, 40, "no")],
+    }
+    for options in (
+        {},
+        {"labels": tmp_path / "data.yaml"},
+        {"labels": tmp_path / "labels"},
+        {"labels": tmp_path},
+    ):
         assert table(load(tmp_path, **options)) == wanted
 
 
 def test_crowds_and_difficult_objects_are_ignored(pair, tmp_path):
     box = {"image_id": 1, "category_id": 1, "bbox": [1, 1, 9, 9]}
     images = [{"id": 1, "file_name": "a.tif"}, {"id": 2, "file_name": "b.tif"}]
-    (tmp_path / "c.json").write_text(json.dumps({"images": images, "annotations": [box | {"iscrowd": 1}]}))
+    (tmp_path / "c.json").write_text(
+        json.dumps({"images": images, "annotations": [box | {"iscrowd": 1}]})
+    )
     labelled = load(pair, labels=tmp_path / "c.json")
-    assert (labelled.objects, [x.objects.ignored.tolist() for x in labelled.images]) == (0, [[True], []])
+    assert (labelled.objects, [x.objects.ignored.tolist() for x in labelled.images]) == (
+        0,
+        [[True], []],
+    )
     (pair / "a.txt").write_text("10 0 20 10 10 20 0 10 ship 1\n40 0 50 10 40 20 30 10 ship 0\n")
     objects = load(pair).images[0].objects
     assert objects.ignored.tolist() == [True, False] and objects.geometry[0].area == 200
 
 
 def test_one_layer_over_two_rasters_counts_an_object_on_their_edge_once(pair, tmp_path):
-    labelled = load(pair, labels=geojson(tmp_path / "l.json", [(on_map((185, 10, 205, 30)), {})], UTM))
+    labelled = load(
+        pair, labels=geojson(tmp_path / "l.json", [(on_map((185, 10, 205, 30)), {})], UTM)
+    )
     assert labelled.objects == 1
     assert [x.objects.ignored.tolist() for x in labelled.images] == [[False], [True]]
 
 
 def test_labels_on_no_image_name_both_systems_and_extents(pair, tmp_path):
-    with pytest.raises(InputError, match=r"EPSG:4326 \(x 10 to 11.*EPSG:32631 \(x 500000 to 500200"):
+    with pytest.raises(
+        InputError, match=r"EPSG:4326 \(x 10 to 11.*EPSG:32631 \(x 500000 to 500200"
+    ):
         load(pair, labels=geojson(tmp_path / "l.json", [(shapely.box(10, 50, 11, 51), {})]))
 
 
@@ -297,7 +408,9 @@ def test_labels_agree_with_exif_whichever_way_they_were_drawn(tmp_path, stored_f
     Picture.fromarray(BLANK).save(tmp_path / "a.jpg", exif=exif)
     size, box = ((200, 100), [150, 10, 30, 20]) if stored_frame else ((100, 200), [70, 150, 20, 30])
     image = {"id": 1, "file_name": "a.jpg", "width": size[0], "height": size[1]}
-    (tmp_path / "c.json").write_text(json.dumps({"images": [image], "annotations": [{"image_id": 1, "bbox": box}]}))
+    (tmp_path / "c.json").write_text(
+        json.dumps({"images": [image], "annotations": [{"image_id": 1, "bbox": box}]})
+    )
     assert table(load(tmp_path)) == {"a.jpg": [(70, 150, 90, 180, "object")]}
 
 
@@ -343,7 +456,26 @@ def test_an_oversized_file_is_refused_unread(pair, tmp_path):
         load(pair, labels=tmp_path / "l.csv")
 
 
-JUNK = [b"", b",", b";", b"\n", b'"', b"-", b"1e999", b"nan", b"null", b"[]", b"{}", b"\x00", b"\xff", b"<", b" ", b"9" * 30, b".", b"0"]
+JUNK = [
+    b"",
+    b",",
+    b";",
+    b"\n",
+    b'"',
+    b"-",
+    b"1e999",
+    b"nan",
+    b"null",
+    b"[]",
+    b"{}",
+    b"\x00",
+    b"\xff",
+    b"<",
+    b" ",
+    b"9" * 30,
+    b".",
+    b"0",
+]
 
 
 @pytest.mark.filterwarnings("error")
@@ -351,7 +483,13 @@ JUNK = [b"", b",", b";", b"\n", b'"', b"-", b"1e999", b"nan", b"null", b"[]", b"
 def test_fuzzed_files_give_sound_labels_or_a_clear_error(pair, tmp_path, kind):
     written = every_format(tmp_path, ROWS, (200, 100), {"a.tif": grid(), "b.tif": grid(100)})
     labels = written.get(kind, written["yolo"])
-    victim = labels if labels.is_file() else labels / "data.yaml" if kind == "yaml" else next(labels.glob("a.*"))
+    victim = (
+        labels
+        if labels.is_file()
+        else labels / "data.yaml"
+        if kind == "yaml"
+        else next(labels.glob("a.*"))
+    )
     clean, rng = victim.read_bytes(), np.random.default_rng(0)
     for _ in range(int(os.environ.get("FUZZ_ROUNDS", 150))):
         data = bytearray(clean)
@@ -364,4 +502,6 @@ def test_fuzzed_files_give_sound_labels_or_a_clear_error(pair, tmp_path, kind):
             assert "\n" not in str(error)
             continue
         for boxes in (x.objects.boxes for x in labelled.images):
-            assert ((boxes >= 0) & (boxes <= [200, 100, 200, 100])).all() and (boxes[:, 2:] >= boxes[:, :2]).all()
+            assert ((boxes >= 0) & (boxes <= [200, 100, 200, 100])).all() and (
+                boxes[:, 2:] >= boxes[:, :2]
+            ).all()

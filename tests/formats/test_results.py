@@ -22,7 +22,9 @@ CLASSES = ("a", '=HYPERLINK("x"), <b>')
 
 
 def written(path, images, found=FOUND):
-    write_results(str(path), Layout.of(path.suffix, images, CLASSES, "abc"), [(i, found) for i in images])
+    write_results(
+        str(path), Layout.of(path.suffix, images, CLASSES, "abc"), [(i, found) for i in images]
+    )
     return path
 
 
@@ -42,7 +44,9 @@ def image(tmp_path):
 
 def test_csv_has_pixels_then_ground_and_keeps_names_as_text(tmp_path, image):
     path = written(tmp_path / "o.csv", [image])
-    assert path.read_text().startswith("image_path,xmin,ymin,xmax,ymax,label,score,longitude,latitude,width_m,height_m,model\n")
+    assert path.read_text().startswith(
+        "image_path,xmin,ymin,xmax,ymax,label,score,longitude,latitude,width_m,height_m,model\n"
+    )
     (row,) = read_csv(path)
     (longitude,), (latitude,) = transform(UTM, "EPSG:4326", [500_010], [4_799_988.5])
     assert (row["image_path"], row["label"]) == ("'@a.tif", f"'{CLASSES[1]}")
@@ -53,12 +57,20 @@ def test_csv_has_pixels_then_ground_and_keeps_names_as_text(tmp_path, image):
 @pytest.mark.parametrize("suffix", [".geojson", ".gpkg", ".parquet"])
 @pytest.mark.parametrize("mixed", [False, True])
 def test_boxes_land_on_the_ground_in_any_transform_or_mix(tmp_path, suffix, mixed):
-    places = [(grid() * Affine.rotation(30), UTM), (grid() * Affine.scale(1, -1), "EPSG:32610" if mixed else UTM)]
-    images = [probe(str(write_tif(tmp_path / f"{i}.tif", BLANK, *place))) for i, place in enumerate(places)]
+    places = [
+        (grid() * Affine.rotation(30), UTM),
+        (grid() * Affine.scale(1, -1), "EPSG:32610" if mixed else UTM),
+    ]
+    images = [
+        probe(str(write_tif(tmp_path / f"{i}.tif", BLANK, *place)))
+        for i, place in enumerate(places)
+    ]
     crs, shapes = shapes_in(written(tmp_path / f"o{suffix}", images))
     assert crs.is_geographic == (mixed or suffix == ".geojson")
     for shape, (affine, own) in zip(shapes, places, strict=True):
-        back = pyproj.Transformer.from_crs(crs, own, always_xy=True).transform(*shape.centroid.coords[0])
+        back = pyproj.Transformer.from_crs(crs, own, always_xy=True).transform(
+            *shape.centroid.coords[0]
+        )
         assert back == pytest.approx(affine * (20, 23), abs=0.01) and shape.exterior.is_ccw
 
 
@@ -69,15 +81,21 @@ def test_geojson_is_rfc_7946(tmp_path, image):
 
 def test_coco_opens_in_pycocotools(tmp_path, image):
     coco = COCO(written(tmp_path / "o.json", [image, image]))
-    assert [(a["image_id"], a["bbox"], coco.cats[a["category_id"]]["name"]) for a in coco.anns.values()] == [
-        (number, [10, 20, 20, 6], CLASSES[1]) for number in (1, 2)
-    ]
+    assert [
+        (a["image_id"], a["bbox"], coco.cats[a["category_id"]]["name"]) for a in coco.anns.values()
+    ] == [(number, [10, 20, 20, 6], CLASSES[1]) for number in (1, 2)]
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_no_detections_is_a_valid_empty_file(tmp_path, image, suffix):
     path = written(tmp_path / f"o{suffix}", [image], Detections.none())
-    rows = read_csv(path) if suffix == ".csv" else COCO(path).anns if suffix == ".json" else shapes_in(path)[1]
+    rows = (
+        read_csv(path)
+        if suffix == ".csv"
+        else COCO(path).anns
+        if suffix == ".json"
+        else shapes_in(path)[1]
+    )
     assert len(rows) == 0
 
 

@@ -15,7 +15,10 @@ from tests.helpers import field, read_csv, write_csv, write_photo, write_tif
 
 def test_duckdb_can_query_it(store, images):
     joined = f"FROM '{store}/objects.parquet' JOIN '{store}/scenes/*.parquet' USING (image_path)"
-    assert duckdb.sql(f"SELECT count(*), count(DISTINCT scene) {joined}").fetchall()[0] == (len(read_csv(images / "labels.csv")), 12)
+    assert duckdb.sql(f"SELECT count(*), count(DISTINCT scene) {joined}").fetchall()[0] == (
+        len(read_csv(images / "labels.csv")),
+        12,
+    )
 
 
 def test_a_large_raster_is_cut_without_loss_of_pixels_or_objects(tmp_path):
@@ -31,7 +34,9 @@ def test_a_large_raster_is_cut_without_loss_of_pixels_or_objects(tmp_path):
         with decoding.decoder(scene.stored) as decoder:
             got, valid = decoder.read(scene.stored.rect, [0, 1])
         wanted = values[scene.window.slices]
-        assert np.array_equal(got, wanted) and np.all(wanted.any(axis=2) == (True if valid is None else valid))
+        assert np.array_equal(got, wanted) and np.all(
+            wanted.any(axis=2) == (True if valid is None else valid)
+        )
     for x0, _, x1, _ in boxes:
         (owner,) = (s for s in scenes if s.core.x0 <= (x0 + x1) / 2 < s.core.x1)
         assert owner.window.x0 <= x0 and x1 <= owner.window.x1
@@ -41,7 +46,10 @@ def test_a_photo_keeps_its_own_bytes(tmp_path):
     photo = write_photo(tmp_path / "im" / "a.jpg", field(0)[0])
     write_csv(tmp_path / "im" / "a.csv", [["a.jpg", 1, 1, 30, 30, "x"]])
     ingest(Data.of(photo), tmp_path / "store")
-    assert duckdb.sql(f"SELECT pixels FROM '{tmp_path}/store/scenes/*.parquet'").fetchall()[0][0] == photo.read_bytes()
+    assert (
+        duckdb.sql(f"SELECT pixels FROM '{tmp_path}/store/scenes/*.parquet'").fetchall()[0][0]
+        == photo.read_bytes()
+    )
 
 
 def test_an_output_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path, store, images):

@@ -19,14 +19,18 @@ def noise(seed, *shape):
 def test_levels_are_rounded_means(bands):
     image = noise(0, 37, 50, bands)
     padded = np.pad(image, ((0, 1), (0, 0), (0, 0))).reshape(19, 2, 25, 2, bands)
-    assert np.array_equal(Pyramids.of([image], 2).level(0, 1), np.floor(padded.mean(axis=(1, 3)) + 0.5))
+    assert np.array_equal(
+        Pyramids.of([image], 2).level(0, 1), np.floor(padded.mean(axis=(1, 3)) + 0.5)
+    )
 
 
 @given(st.floats(-10, 70), st.floats(-10, 50), st.floats(6, 26), st.floats(0, 6.3))
 def test_cut_agrees_with_scipy(x, y, side, angle):
     image = noise(1, 40, 60, 3)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    got = Pyramids.of([noise(2, 9, 9, 3), image], 3).cut(np.array([1]), np.array([[x, y, side]]), 16, turn[None])
+    got = Pyramids.of([noise(2, 9, 9, 3), image], 3).cut(
+        np.array([1]), np.array([[x, y, side]]), 16, turn[None]
+    )
     v, u = (np.mgrid[:16, :16] - 7.5) * side / 16
     at = [y - 0.5 + turn[1, 0] * u + turn[1, 1] * v, x - 0.5 + turn[0, 0] * u + turn[0, 1] * v]
     wanted = map_coordinates(image[..., 1].astype(float), at, order=1, mode="grid-constant")
@@ -49,11 +53,15 @@ def test_resampling_a_window_equals_that_window_of_the_whole(sx, sy, x, y):
     everything = resampling.resample(image, whole, Rect(0, 0, 30, 30), (sx, sy))
     rect = Rect(x, y, x + 9, y + 9)
     held = resampling.footprint(rect, (sx, sy)).within(whole)
-    assert np.array_equal(resampling.resample(image[held.slices], held, rect, (sx, sy)), everything[rect.slices])
+    assert np.array_equal(
+        resampling.resample(image[held.slices], held, rect, (sx, sy)), everything[rect.slices]
+    )
 
 
 @pytest.mark.parametrize(("scale", "method"), [(0.6, cv2.INTER_AREA), (1.5, cv2.INTER_LINEAR)])
 def test_resampling_agrees_with_opencv(scale, method):
     image, side = noise(5, 100, 100, 3), round(100 * scale)
     got = resampling.resample(image, Rect(0, 0, 100, 100), Rect(0, 0, side, side), (scale, scale))
-    assert np.abs(got.astype(int) - cv2.resize(image, (side, side), interpolation=method)).max() <= 1
+    assert (
+        np.abs(got.astype(int) - cv2.resize(image, (side, side), interpolation=method)).max() <= 1
+    )

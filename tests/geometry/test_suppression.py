@@ -8,7 +8,9 @@ from tests.helpers import iou_matrix
 
 def random_boxes(rng, count):
     corner = rng.uniform(-50, 150, (count, 2))
-    return np.hstack([corner, corner + np.exp(rng.uniform(1, 5, (count, 1))) * rng.uniform(0.5, 1, (count, 2))])
+    return np.hstack(
+        [corner, corner + np.exp(rng.uniform(1, 5, (count, 1))) * rng.uniform(0.5, 1, (count, 2))]
+    )
 
 
 @given(st.integers(0, 999), st.integers(0, 200), st.floats(0, 0.9))

@@ -44,7 +44,10 @@ def test_the_tree_draws_in_proportion_to_changing_weights():
         weights[item] = weight
         counts = np.bincount([sum_tree.draw(tree, u) for u in rng.random(20_000)], minlength=7)
         assert not counts[weights == 0].any()
-        assert chisquare(counts[weights > 0], 20_000 * weights[weights > 0] / weights.sum()).pvalue > 0.001
+        assert (
+            chisquare(counts[weights > 0], 20_000 * weights[weights > 0] / weights.sum()).pvalue
+            > 0.001
+        )
 
 
 @pytest.mark.parametrize("sampling", ["uniform", "size", "unexplored"])
@@ -86,7 +89,10 @@ def test_radius_zero_finds_exactly_the_brute_force_set(sampling):
 @pytest.mark.parametrize("radius", ["adaptive", 3.5])
 def test_no_position_is_visited_twice_or_once_discarded_and_none_is_left(radius):
     tables = landscapes(6)
-    scorer, strategy = Recording(tables), Strategy(radius=radius, slope=2.5, positive_radius=2, margin=-0.2)
+    scorer, strategy = (
+        Recording(tables),
+        Strategy(radius=radius, slope=2.5, positive_radius=2, margin=-0.2),
+    )
     Miner(scorer, strategy).run()
     marked = [np.isnan(table) for table in tables]
     for batch in scorer.batches:
@@ -107,7 +113,9 @@ def test_eight_shards_find_what_one_does(sampling):
     one = Miner(TableScorer(tables), strategy).run(60)
     parts = []
     for start in range(0, 16, 2):
-        found = Miner(TableScorer(tables[start : start + 2]), strategy, [start, start + 1]).advance(math.inf)
+        found = Miner(TableScorer(tables[start : start + 2]), strategy, [start, start + 1]).advance(
+            math.inf
+        )
         parts.append(replace(found, scenes=found.scenes + start))
     eight = Mined.join(parts)
     assert len(one) == 60 and places(eight[np.argsort(eight.times)[:60]]) == places(one)
@@ -134,7 +142,9 @@ def test_a_scikit_learn_model_can_be_mined():
     classifier = LogisticRegression().fit(windows, np.arange(200) >= 100)
     images = [rng.random((60, 80)), rng.random((4, 4))]
     images[0][20:30, 40:50] += 0.6
-    scorer = WindowScorer(images, (6, 6), lambda w: classifier.decision_function(w.reshape(len(w), -1)))
+    scorer = WindowScorer(
+        images, (6, 6), lambda w: classifier.decision_function(w.reshape(len(w), -1))
+    )
     found, _ = mine(scorer, 5)
     assert len(found) == 5 and (np.abs(found.x - 42) < 8).all() and (np.abs(found.y - 22) < 8).all()
 

@@ -49,13 +49,21 @@ def cut_up(folder, overlap=0):
     for y in range(0, 1100, 401):
         for x in range(0, 1500, 333):
             offsets[name := f"{y:04d}_{x:04d}.tif"] = x, y
-            write_tif(folder / name, PIXELS[y : y + 401 + overlap, x : x + 333 + overlap], grid(x / 2, y / 2))
+            write_tif(
+                folder / name,
+                PIXELS[y : y + 401 + overlap, x : x + 333 + overlap],
+                grid(x / 2, y / 2),
+            )
     return offsets
 
 
-def test_beam_and_small_tiles_give_what_the_detector_does(model, detector, whole, tmp_path, monkeypatch):
+def test_beam_and_small_tiles_give_what_the_detector_does(
+    model, detector, whole, tmp_path, monkeypatch
+):
     monkeypatch.setattr(job, "SMALL_JOB", 0)
-    rows = run(model, write_tif(tmp_path / "a.tif", PIXELS), tmp_path / "o.csv", scope=Scope(tile=512))[1]
+    rows = run(
+        model, write_tif(tmp_path / "a.tif", PIXELS), tmp_path / "o.csv", scope=Scope(tile=512)
+    )[1]
     assert rows == whole and rows[0]["model"] == detector.model.checksum
     assert agreement(boxes_of(rows), detector.detect(PIXELS).boxes, 0.99) == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tif", "o.csv"]
@@ -67,7 +75,9 @@ def test_files_on_one_grid_are_scanned_as_one(model, whole, tmp_path, overlap):
     if overlap:
         with pytest.raises(InputError, match=r"--mosaic.*--separate"):
             run(model, tmp_path / "im", tmp_path / "o.csv")
-        assert len(run(model, tmp_path / "im", tmp_path / "each.csv", scope=Scope("separate"))[1]) > len(whole)
+        assert len(
+            run(model, tmp_path / "im", tmp_path / "each.csv", scope=Scope("separate"))[1]
+        ) > len(whole)
     scope = Scope("mosaic" if overlap else "refuse", tile=512)
     rows = run(model, tmp_path / "im", tmp_path / "o.csv", scope=scope)[1]
     assert np.allclose(boxes_of(rows, offsets), boxes_of(whole), atol=0.011)
@@ -76,12 +86,27 @@ def test_files_on_one_grid_are_scanned_as_one(model, whole, tmp_path, overlap):
 
 def test_a_mosaic_of_different_grids_finds_each_object_once(model, whole, tmp_path):
     write_tif(tmp_path / "im" / "a.tif", PIXELS[:, :900])
-    with rasterio.open(write_tif(tmp_path / "b.tif", PIXELS[:, 600:], grid(300))) as b, WarpedVRT(b, crs="EPSG:3857", resampling=1) as w:
-        write_tif(tmp_path / "im" / "b.tif", w.read().transpose(1, 2, 0), w.transform, "EPSG:3857", nodata=0)
+    with (
+        rasterio.open(write_tif(tmp_path / "b.tif", PIXELS[:, 600:], grid(300))) as b,
+        WarpedVRT(b, crs="EPSG:3857", resampling=1) as w,
+    ):
+        write_tif(
+            tmp_path / "im" / "b.tif",
+            w.read().transpose(1, 2, 0),
+            w.transform,
+            "EPSG:3857",
+            nodata=0,
+        )
     rows = run(model, tmp_path / "im", tmp_path / "o.csv", scope=Scope("mosaic"))[1]
-    ours, theirs = (np.array([[float(r["longitude"]), float(r["latitude"])] for r in x]) for x in (rows, whole))
+    ours, theirs = (
+        np.array([[float(r["longitude"]), float(r["latitude"])] for r in x]) for x in (rows, whole)
+    )
     near = np.abs(ours[:, None] - theirs).max(axis=2) < 3e-5
-    assert near.sum(axis=0).max() == 1 and near.any(axis=0).mean() > 0.95 and near.any(axis=1).mean() > 0.95
+    assert (
+        near.sum(axis=0).max() == 1
+        and near.any(axis=0).mean() > 0.95
+        and near.any(axis=1).mean() > 0.95
+    )
 
 
 def test_an_area_limits_the_scan_and_counts_by_polygon(model, whole, tmp_path):
@@ -92,13 +117,19 @@ def test_an_area_limits_the_scan_and_counts_by_polygon(model, whole, tmp_path):
         for name, box in areas.items()
     ]  # fmt: skip
     crs = {"properties": {"name": UTM}}
-    (path := tmp_path / "a.geojson").write_text(json.dumps({"type": "FeatureCollection", "crs": crs, "features": features}))
+    (path := tmp_path / "a.geojson").write_text(
+        json.dumps({"type": "FeatureCollection", "crs": crs, "features": features})
+    )
     cut_up(tmp_path / "im")
     summary, rows = run(model, tmp_path / "im", tmp_path / "o.csv", scope=Scope(area=str(path)))
     x, y = (boxes_of(whole).reshape(-1, 2, 2).mean(axis=1)).T
     inside = {name: shapely.contains_xy(shapely.box(*box), x, y) for name, box in areas.items()}
-    assert summary["areas"] == [{"area": name, "count": mask.sum()} for name, mask in inside.items()]
-    assert len(rows) == (inside["west"] | inside["=east"]).sum() > 10 and summary["megapixels"] < 1.3
+    assert summary["areas"] == [
+        {"area": name, "count": mask.sum()} for name, mask in inside.items()
+    ]
+    assert (
+        len(rows) == (inside["west"] | inside["=east"]).sum() > 10 and summary["megapixels"] < 1.3
+    )
 
 
 @pytest.mark.parametrize("adjoining", [False, True])
@@ -114,10 +145,14 @@ def test_damaged_images_are_reported_and_the_rest_written(model, unseen, tmp_pat
         assert (status[path.name]["status"], status[path.name]["detections"]) == ("failed", "")
     assert sum(int(status[path.name]["detections"]) for path in sound) == len(rows) > 20
     with rasterio.open(sound[0]) as dataset:
-        assert float(status[sound[0].name]["scanned_km2"]) == pytest.approx(dataset.width * dataset.height / 4e6, rel=0.01)
+        assert float(status[sound[0].name]["scanned_km2"]) == pytest.approx(
+            dataset.width * dataset.height / 4e6, rel=0.01
+        )
 
 
-def test_a_passing_fault_is_retried_and_a_lasting_one_stops_the_job(model, unseen, tmp_path, monkeypatch):
+def test_a_passing_fault_is_retried_and_a_lasting_one_stops_the_job(
+    model, unseen, tmp_path, monkeypatch
+):
     tile, calls = View.tile, []
 
     def flaky(self, *arguments):
@@ -138,7 +173,9 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_stops_the_job(model, unsee
 
 
 @pytest.mark.parametrize("change", [None, "image", "threshold"])
-def test_after_a_full_disk_only_unchanged_work_is_reused(model, unseen, tmp_path, monkeypatch, change):
+def test_after_a_full_disk_only_unchanged_work_is_reused(
+    model, unseen, tmp_path, monkeypatch, change
+):
     shutil.copytree(unseen, images := tmp_path / "im")
 
     def full(path, layout, results):
@@ -159,15 +196,28 @@ def test_after_a_full_disk_only_unchanged_work_is_reused(model, unseen, tmp_path
 
 def test_lists_globs_and_stores_are_inputs(model, store, images, tmp_path):
     (listed := tmp_path / "list.txt").write_text("\n".join(map(str, sorted(images.glob("*.tif")))))
-    results = [run(model, data, tmp_path / f"{i}.csv")[1] for i, data in enumerate([images, listed, images / "*.tif", store])]
+    results = [
+        run(model, data, tmp_path / f"{i}.csv")[1]
+        for i, data in enumerate([images, listed, images / "*.tif", store])
+    ]
     assert all(rows == results[0] for rows in results)
 
 
-def test_with_a_runner_named_workers_write_partitioned_geoparquet(model, unseen, tmp_path, monkeypatch):
+def test_with_a_runner_named_workers_write_partitioned_geoparquet(
+    model, unseen, tmp_path, monkeypatch
+):
     monkeypatch.setattr(job, "PARTITION_BATCHES", 2)
     single = detect(model, Data.of(unseen), tmp_path / "one.parquet")
-    parts = detect(model, Data.of(unseen), tmp_path / "many.parquet", execution=Execution(("--runner=FnApiRunner",)))
-    assert len(list((tmp_path / "many.parquet").glob("part-*"))) == 3 and parts["classes"] == single["classes"]
+    parts = detect(
+        model,
+        Data.of(unseen),
+        tmp_path / "many.parquet",
+        execution=Execution(("--runner=FnApiRunner",)),
+    )
+    assert (
+        len(list((tmp_path / "many.parquet").glob("part-*"))) == 3
+        and parts["classes"] == single["classes"]
+    )
     assert pq.read_table(tmp_path / "many.parquet") == pq.read_table(tmp_path / "one.parquet")
 
 

@@ -35,15 +35,24 @@ def test_one_shard_and_many_give_the_same_samples(mining, tmp_path):
     (summary, one), (_, twelve) = samples(mining, tmp_path / "a"), samples(many, tmp_path / "b")
     assert summary["hard"] == len(one) == 60 and len(set(one["scene"].to_pylist())) > 6
     exact = ["scene", "level", "column", "row", "time", "round"]
-    assert one.select(exact) == twelve.select(exact) and np.allclose(one["score"], twelve["score"], atol=1e-4)
+    assert one.select(exact) == twelve.select(exact) and np.allclose(
+        one["score"], twelve["score"], atol=1e-4
+    )
 
 
-def test_the_first_k_are_the_earliest_of_all_even_if_the_horizon_falls_short(mining, tmp_path, monkeypatch):
+def test_the_first_k_are_the_earliest_of_all_even_if_the_horizon_falls_short(
+    mining, tmp_path, monkeypatch
+):
     everything = samples(replace(mining, count=None), tmp_path / "all")[1]
     piloted = Mining.piloted
-    monkeypatch.setattr(Mining, "piloted", lambda self: (replace(piloted(self)[0], horizon=1e-4), {}))
+    monkeypatch.setattr(
+        Mining, "piloted", lambda self: (replace(piloted(self)[0], horizon=1e-4), {})
+    )
     summary, some = samples(mining, tmp_path / "some")
-    assert summary["passes"] > 1 and sorted(some["time"].to_pylist()) == sorted(everything["time"].to_pylist())[:60]
+    assert (
+        summary["passes"] > 1
+        and sorted(some["time"].to_pylist()) == sorted(everything["time"].to_pylist())[:60]
+    )
 
 
 def test_no_sample_is_on_an_object_or_on_held_out_ground(mining, store, tmp_path):
@@ -53,9 +62,17 @@ def test_no_sample_is_on_an_object_or_on_held_out_ground(mining, store, tmp_path
     assert len(rows) > 60
     for row in rows:
         x, y, half = row["x"], row["y"], row["size"] / 2
-        assert iou_matrix(np.array([[x - half, y - half, x + half, y + half]]), objects[row["image_path"]].boxes).max() < 0.2
-        assert row["image_path"] != "0.tif" and (row["image_path"] != "1.tif" or row["column"] / row["scale"] >= 250)
-        assert row["score"] >= STRATEGY.margin and len(row["pixels"]) == 70 * 70 * 3
+        assert (
+            iou_matrix(
+                np.array([[x - half, y - half, x + half, y + half]]),
+                objects[row["image_path"]].boxes,
+            ).max()
+            < 0.2
+        )
+        assert row["image_path"] != "0.tif" and (
+            row["image_path"] != "1.tif" or row["column"] / row["scale"] >= 250
+        )
+        assert row["score"] >= STRATEGY.margin and len(row["pixels"]) == 94 * 94 * 3
 
 
 def test_a_retried_shard_writes_nothing_twice(mining, tmp_path):
@@ -65,17 +82,26 @@ def test_a_retried_shard_writes_nothing_twice(mining, tmp_path):
 
 
 def test_diversity_drops_look_alikes(mining, tmp_path):
-    plain, diverse = (samples(replace(mining, count=None, diverse=d), tmp_path / str(d))[1] for d in (False, True))
-    assert 0 < len(diverse) < len(plain) and set(diverse["time"].to_pylist()) < set(plain["time"].to_pylist())
+    plain, diverse = (
+        samples(replace(mining, count=None, diverse=d), tmp_path / str(d))[1] for d in (False, True)
+    )
+    assert 0 < len(diverse) < len(plain) and set(diverse["time"].to_pylist()) < set(
+        plain["time"].to_pylist()
+    )
 
 
 @pytest.mark.parametrize("headroom", [1.5, 0.05])
 def test_the_mine_transform_gives_the_jobs_samples(mining, tmp_path, monkeypatch, headroom):
-    wanted = [(r["scene"], r["time"], len(r["pixels"])) for r in samples(mining, tmp_path / "a")[1].to_pylist()]
+    wanted = [
+        (r["scene"], r["time"], len(r["pixels"]))
+        for r in samples(mining, tmp_path / "a")[1].to_pylist()
+    ]
     monkeypatch.setattr(job, "HEADROOM", headroom)
     with beam.Pipeline(FnApiRunner()) as pipeline:
         rows = pipeline | Mine(replace(mining, shard_bytes=300_000), threads=2)
-        assert_that(rows | beam.Map(lambda r: (r["scene"], r["time"], len(r["pixels"]))), equal_to(wanted))
+        assert_that(
+            rows | beam.Map(lambda r: (r["scene"], r["time"], len(r["pixels"]))), equal_to(wanted)
+        )
 
 
 def test_the_ingest_and_detect_transforms(detector, model, store, images, tmp_path):
@@ -83,6 +109,11 @@ def test_the_ingest_and_detect_transforms(detector, model, store, images, tmp_pa
     with beam.Pipeline(FnApiRunner()) as pipeline:
         _ = pipeline | Ingest(Data.of(images), tmp_path / "store")
         results = pipeline | beam.Create(paths) | Detect(model, threads=2)
-        counts = results | beam.Map(lambda r: (r["path"], bool(r["error"]), len(r["detections"] or ())))
-        assert_that(counts, equal_to([(paths[0], False, len(detector.detect(paths[0]))), (paths[1], True, 0)]))
+        counts = results | beam.Map(
+            lambda r: (r["path"], bool(r["error"]), len(r["detections"] or ()))
+        )
+        assert_that(
+            counts,
+            equal_to([(paths[0], False, len(detector.detect(paths[0]))), (paths[1], True, 0)]),
+        )
     assert Store(tmp_path / "store").summary == Store(store).summary

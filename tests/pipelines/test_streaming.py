@@ -53,12 +53,26 @@ def test_each_arrival_gives_its_result_once_across_restarts(model, detector, uns
         wait_for(out / "101.tif.geojson")
         shutil.copy(unseen / "102.tif", inbox)
         wait_for(out / "102.tif.geojson")
-    assert sorted(path.name for path in out.glob("[!.]*")) == ["101.tif.geojson", "102.tif.geojson", "day2"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == [
+        "101.tif.geojson",
+        "102.tif.geojson",
+        "day2",
+    ]
 
 
-def test_a_bad_file_gets_a_complaint_until_it_is_mended(model, detector, unseen, tmp_path, monkeypatch):
+def test_a_bad_file_gets_a_complaint_until_it_is_mended(
+    model, detector, unseen, tmp_path, monkeypatch
+):
     monkeypatch.setattr(watch, "PATIENCE", 0)
-    arrivals = watch.Arrivals(str(model), detector.model.checksum, "cpu", Settings(), (str(tmp_path),), str(tmp_path / "out"), ".csv")
+    arrivals = watch.Arrivals(
+        str(model),
+        detector.model.checksum,
+        "cpu",
+        Settings(),
+        (str(tmp_path),),
+        str(tmp_path / "out"),
+        ".csv",
+    )
     (path := tmp_path / "a.tif").write_bytes(b"junk")
     assert arrivals(str(path)) == {"failures": 1}
     assert "damaged" in (tmp_path / "out" / "a.tif.error.txt").read_text()

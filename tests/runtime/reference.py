@@ -19,9 +19,19 @@ def leave(network, pyramids, square, limit):
         net = manifest.nets[stage.net]
         if stage.reads == "box":
             before = manifest.stages[number - 1]
-            box = network.read_crops(before.net, crop).boxes[0, before.block] * view[2] + view[[0, 1, 0, 1]]
-            centre = np.clip((box[:2] + box[2:]) / 2, square[:2] - square[2] / 2, square[:2] + square[2] / 2)
-            view = np.array([*centre, np.clip(max(box[2:] - box[:2]) * net.context, square[2] / 8, square[2] * 2)])
+            box = (
+                network.read_crops(before.net, crop).boxes[0, before.block] * view[2]
+                + view[[0, 1, 0, 1]]
+            )
+            centre = np.clip(
+                (box[:2] + box[2:]) / 2, square[:2] - square[2] / 2, square[:2] + square[2] / 2
+            )
+            view = np.array(
+                [
+                    *centre,
+                    np.clip(max(box[2:] - box[:2]) * net.context, square[2] / 8, square[2] * 2),
+                ]
+            )
         crop = pyramids.cut(np.zeros(1, int), view[None], net.size)
         maps = [tap[0] for tap in network.taps(stage.net, crop, stage.block + 1)]
 
@@ -49,11 +59,18 @@ def compare_with_equation_7(detector, network, tile, limit):
         for square, code in zip(visit.entered.squares, visit.exits, strict=True):
             exits[tuple(square)] = (visit.stage, int(code)) if code else None
 
-    Run(detector.manifest, detector.backend, [tile], Rules(limit, drop_duplicates=False), note).finish()
+    Run(
+        detector.manifest, detector.backend, [tile], Rules(limit, drop_duplicates=False), note
+    ).finish()
     pyramids = Pyramids.of([tile.pixels], detector.manifest.scan.depth)
     ties = different = 0
     for square, got in exits.items():
         wanted, tie = leave(network, pyramids, np.array(square), limit)
         ties += got != wanted and tie
         different += got != wanted and not tie
-    return {"windows": len(exits), "exits": len(set(exits.values())), "ties": ties, "different": different}
+    return {
+        "windows": len(exits),
+        "exits": len(set(exits.values())),
+        "ties": ties,
+        "different": different,
+    }

@@ -16,7 +16,17 @@ from skysift.formats.probe import probe
 from skysift.runtime import Detector
 from skysift.runtime.sessions import why_no_cuda
 from skysift.schemas.errors import DeviceError, InputError, ModelError
-from tests.helpers import SHARED, UTM, agreement, field, grid, iou_matrix, needs_shared, write_photo, write_tif
+from tests.helpers import (
+    SHARED,
+    UTM,
+    agreement,
+    field,
+    grid,
+    iou_matrix,
+    needs_shared,
+    write_photo,
+    write_tif,
+)
 
 PIXELS, BOXES, NAMES = field(300, 900, 800)
 
@@ -25,7 +35,12 @@ def test_it_finds_and_names_what_it_never_saw(detector):
     found = detector.detect(PIXELS)
     assert agreement(found.boxes, BOXES) > 0.93
     nearest = iou_matrix(found.boxes, BOXES).argmax(axis=1)
-    assert np.mean([detector.classes[k] == NAMES[i] for k, i in zip(found.labels, nearest, strict=True)]) > 0.93
+    assert (
+        np.mean(
+            [detector.classes[k] == NAMES[i] for k, i in zip(found.labels, nearest, strict=True)]
+        )
+        > 0.93
+    )
 
 
 def test_it_imports_neither_torch_nor_beam(model, unseen):
@@ -43,19 +58,29 @@ def test_an_array_and_its_files_give_the_same(detector, tmp_path):
     for path in (write_tif(tmp_path / "a.tif", PIXELS), write_photo(tmp_path / "a.png", PIXELS)):
         assert np.array_equal(detector.detect(path).boxes, wanted.boxes)
     assert np.array_equal(detector.detect(PIXELS[..., ::-1], bands=(3, 2, 1)).boxes, wanted.boxes)
-    assert len(detector.detect(PIXELS, threshold=0)) >= len(wanted) > len(detector.detect(PIXELS, threshold=1))
+    assert (
+        len(detector.detect(PIXELS, threshold=0))
+        >= len(wanted)
+        > len(detector.detect(PIXELS, threshold=1))
+    )
 
 
 @pytest.mark.parametrize("metres", [0.5, 0.37])
 def test_tile_size_changes_nothing(detector, tmp_path, metres):
-    path = write_tif(tmp_path / "a.tif", field(301, 2500, 1500, 55)[0], grid(metres=metres), tiled=True)
+    path = write_tif(
+        tmp_path / "a.tif", field(301, 2500, 1500, 55)[0], grid(metres=metres), tiled=True
+    )
     whole, tiled = (detector.detect(path, tile=side, threshold=0) for side in (8192, 512))
     whole, tiled = (found[np.lexsort(found.boxes.round(1).T)] for found in (whole, tiled))
     assert len(whole) == len(tiled) > 200
-    assert np.allclose(whole.boxes, tiled.boxes, atol=1e-3) and np.allclose(whole.scores, tiled.scores, atol=1e-5)
+    assert np.allclose(whole.boxes, tiled.boxes, atol=1e-3) and np.allclose(
+        whole.scores, tiled.scores, atol=1e-5
+    )
 
 
-@pytest.mark.parametrize("kind", ["finer", "coarser", "EPSG:4326", "EPSG:3857", "south up", "rotated"])
+@pytest.mark.parametrize(
+    "kind", ["finer", "coarser", "EPSG:4326", "EPSG:3857", "south up", "rotated"]
+)
 def test_the_same_ground_gives_the_same_objects(detector, tmp_path, kind):
     original, path = write_tif(tmp_path / "original.tif", PIXELS), tmp_path / "a.tif"
     if kind.startswith("EPSG"):
@@ -68,7 +93,9 @@ def test_the_same_ground_gives_the_same_objects(detector, tmp_path, kind):
     else:
         factor = 2 if kind == "finer" else 0.75
         write_tif(path, cv2.resize(PIXELS, None, fx=factor, fy=factor), grid(metres=0.5 / factor))
-    ground = georeference.to_map(probe(str(path)), georeference.corners(detector.detect(path).boxes), UTM)
+    ground = georeference.to_map(
+        probe(str(path)), georeference.corners(detector.detect(path).boxes), UTM
+    )
     xy = georeference.to_pixels(probe(str(original)), ground).reshape(-1, 4, 2)
     assert agreement(np.hstack([xy.min(axis=1), xy.max(axis=1)]), BOXES) > 0.9
 
@@ -86,7 +113,9 @@ def test_nothing_is_found_in_or_because_of_masked_ground(detector, tmp_path, kin
     image = {
         "alpha": lambda: write_tif(tmp_path / "a.tif", alpha, photometric="rgb", alpha="yes"),
         "mask": lambda: write_tif(tmp_path / "a.tif", PIXELS, mask=valid),
-        "nodata": lambda: write_tif(tmp_path / "a.tif", np.where(valid[..., None], PIXELS, 255), nodata=255),
+        "nodata": lambda: write_tif(
+            tmp_path / "a.tif", np.where(valid[..., None], PIXELS, 255), nodata=255
+        ),
         "nan": lambda: np.where(valid[..., None], PIXELS, np.nan),
         "masked array": lambda: np.ma.array(PIXELS, mask=~valid[..., None].repeat(3, 2)),
     }[kind]()
@@ -102,16 +131,26 @@ def test_small_images_and_objects_cut_by_the_edge(detector):
     x0, y0, x1, y1 = BOXES[5].astype(int)
     assert len(detector.detect(PIXELS[:1, :1])) == 0
     assert len(detector.detect(PIXELS[y0 - 3 : y1 + 3, x0 - 3 : x1 + 3])) == 1
-    cut = [detector.detect(PIXELS[b[1] - 8 : b[3] + 8, b[0] + 7 : b[2] + 8]) for b in BOXES.astype(int) if b[1] > 8]
+    cut = [
+        detector.detect(PIXELS[b[1] - 8 : b[3] + 8, b[0] + 7 : b[2] + 8])
+        for b in BOXES.astype(int)
+        if b[1] > 8
+    ]
     assert np.mean([len(found) == 1 for found in cut]) > 0.8
 
 
 @needs_shared
-@pytest.mark.parametrize("name", ["rasterio/alpha.tif", "rio-cogeo/image_rgb_mask.tif", "rasterio/all-nodata.tif"])
+@pytest.mark.parametrize(
+    "name", ["rasterio/alpha.tif", "rio-cogeo/image_rgb_mask.tif", "rasterio/all-nodata.tif"]
+)
 def test_real_masks(detector, name):
     any_resolution = detector.manifest.imagery.model_copy(update={"resolution": None})
-    model = replace(detector.model, manifest=detector.manifest.model_copy(update={"imagery": any_resolution}))
-    found = Detector(model).detect(SHARED / "files" / name, threshold=0, early_exit="nodata" in name, vote_limit=99)
+    model = replace(
+        detector.model, manifest=detector.manifest.model_copy(update={"imagery": any_resolution})
+    )
+    found = Detector(model).detect(
+        SHARED / "files" / name, threshold=0, early_exit="nodata" in name, vote_limit=99
+    )
     x, y = ((found.boxes[:, :2] + found.boxes[:, 2:]) // 2).astype(int).T
     with rasterio.open(SHARED / "files" / name) as dataset:
         near_data = cv2.dilate(dataset.dataset_mask(), np.ones((5, 5), np.uint8))
@@ -120,7 +159,11 @@ def test_real_masks(detector, name):
 
 @pytest.mark.parametrize(
     ("array", "cause"),
-    [(PIXELS[..., 0], "no band red"), (PIXELS / 255, "value range"), (PIXELS.transpose(2, 0, 1), "bands first")],
+    [
+        (PIXELS[..., 0], "no band red"),
+        (PIXELS / 255, "value range"),
+        (PIXELS.transpose(2, 0, 1), "bands first"),
+    ],
 )
 def test_unusable_arrays_are_refused(detector, array, cause):
     with pytest.raises(InputError, match=cause):
@@ -156,4 +199,9 @@ def test_cuda_never_falls_back(model, capfd):
 
 @pytest.mark.skipif(why_no_cuda() is not None, reason="there is no GPU")
 def test_the_gpu_finds_what_the_cpu_does(model, detector):
-    assert agreement(Detector.load(model, "cuda").detect(PIXELS).boxes, detector.detect(PIXELS).boxes, 0.95) > 0.98
+    assert (
+        agreement(
+            Detector.load(model, "cuda").detect(PIXELS).boxes, detector.detect(PIXELS).boxes, 0.95
+        )
+        > 0.98
+    )

@@ -27,7 +27,9 @@ def test_every_window_leaves_where_equation_7_says(either_model, limit):
     detector = Detector.load(either_model, "cpu")
     tile = working(detector, field(200, 256, 256)[0])
     result = compare_with_equation_7(detector, Network.load(str(either_model)), tile, limit)
-    assert result["different"] == 0 and result["ties"] < result["windows"] / 50 and result["exits"] > 2
+    assert (
+        result["different"] == 0 and result["ties"] < result["windows"] / 50 and result["exits"] > 2
+    )
 
 
 def test_windows_that_leave_cost_nothing_more(detector):
@@ -52,13 +54,17 @@ def test_the_default_path_has_three_stages_of_several_voters(detector):
 
 def test_the_device_cuts_the_same_bytes_as_the_cpu(detector):
     rng = np.random.default_rng(0)
-    images = [rng.integers(0, 256, (*shape, 3), np.uint8) for shape in ((101, 77), (64, 200), (1, 1))]
+    images = [
+        rng.integers(0, 256, (*shape, 3), np.uint8) for shape in ((101, 77), (64, 200), (1, 1))
+    ]
     bound, host = BoundBackend(detector.model, "cpu").load(images, 4), Pyramids.of(images, 4)
     assert np.array_equal(bound.buffer.numpy(), host.buffer)
     squares = np.column_stack([rng.uniform(-20, 120, (200, 2)), np.exp(rng.uniform(2, 6, 200))])
     owners = rng.integers(0, 3, 200)
     assert np.array_equal(bound.cut(owners, squares, 24).numpy(), host.cut(owners, squares, 24))
-    assert np.array_equal(bound.region(1, 1, rect := Rect(-5, -7, 120, 30)).numpy(), host.region(1, 1, rect))
+    assert np.array_equal(
+        bound.region(1, 1, rect := Rect(-5, -7, 120, 30)).numpy(), host.region(1, 1, rect)
+    )
 
 
 def test_the_device_runner_pools_tiles_in_fixed_batches_and_finds_the_same(either_model):
@@ -67,17 +73,26 @@ def test_the_device_runner_pools_tiles_in_fixed_batches_and_finds_the_same(eithe
     bound, sizes, fetched = BoundBackend(detector.model, "cpu"), defaultdict(list), []
     bound.batch_sizes, bound.batch = (8, 32), 32
     run_stage, fetch = bound.run, bound.fetch
-    bound.run = lambda s, inputs, out: (sizes[s].append(len(inputs.get("votes", ()))), run_stage(s, inputs, out))[1]
+    bound.run = lambda s, inputs, out: (
+        sizes[s].append(len(inputs.get("votes", ()))),
+        run_stage(s, inputs, out),
+    )[1]
     bound.fetch = lambda tensor: (fetched.append(tensor.shape()), fetch(tensor))[1]
-    ours, theirs = (Run(detector.manifest, b, group, Rules(2)).finish() for b in (bound, detector.backend))
+    ours, theirs = (
+        Run(detector.manifest, b, group, Rules(2)).finish() for b in (bound, detector.backend)
+    )
     ours, theirs = (w[np.lexsort((*w.squares.T, w.tiles))] for w in (ours, theirs))
     assert len(ours) == len(theirs) > 5 and np.allclose(ours.boxes, theirs.boxes, atol=1e-2)
-    assert all(set(batches[:-1]) <= {32} and batches[-1] in (8, 32) for s, batches in sizes.items() if s)
+    assert all(
+        set(batches[:-1]) <= {32} and batches[-1] in (8, 32) for s, batches in sizes.items() if s
+    )
     assert all(shape[1:] in ([], [4]) for shape in fetched), "no pixels or maps come back"
 
 
 def test_the_example_with_only_numpy_and_onnxruntime_finds_the_same(either_model):
-    spec = importlib.util.spec_from_file_location("bare", Path(__file__).parents[2] / "docs/examples/bare_onnx.py")
+    spec = importlib.util.spec_from_file_location(
+        "bare", Path(__file__).parents[2] / "docs/examples/bare_onnx.py"
+    )
     spec.loader.exec_module(bare := importlib.util.module_from_spec(spec))
     detector = Detector.load(either_model, "cpu")
     pixels = field(205, 410, 333)[0]

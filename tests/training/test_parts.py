@@ -42,7 +42,10 @@ def test_equation_6_gives_the_best_recall_that_scikit_learn_sees(seed, floor):
 
 
 def test_the_vote_is_strict_and_crossed_thresholds_cancel():
-    voters = [Voter(svm=i, platt=Platt(slope=1, shift=0), reject_below=1, accept_above=-1, weight=1) for i in range(3)]
+    voters = [
+        Voter(svm=i, platt=Platt(slope=1, shift=0), reject_below=1, accept_above=-1, weight=1)
+        for i in range(3)
+    ]
     margins = np.array([[2, 2, 2], [-2, -2, 2], [0, 0, 2], [2, -2, 2]])
     assert votes.cross(voters, margins, np.zeros(4), 1)[0].tolist() == [2, -2, 0, 0]
 
@@ -53,44 +56,84 @@ def test_multiply_adds_agree_with_torch(store):
         for net, cnn in zip(network.manifest.nets, network.cnns, strict=True):
             with FlopCounterMode(display=False) as counter:
                 cnn(np.zeros((1, net.size, net.size, 3), np.uint8))
-            ours = sum(sum(costs.multiply_adds(s[0], b.trunk + b.side)) for b, s in zip(net.blocks, cnn.shapes, strict=True))
+            ours = sum(
+                sum(costs.multiply_adds(s[0], b.trunk + b.side))
+                for b, s in zip(net.blocks, cnn.shapes, strict=True)
+            )
             assert 2 * ours == counter.get_total_flops()
 
 
 def test_the_paper_preset_has_the_papers_network(paper_model):
     manifest = Model.load(paper_model).manifest
     (net,) = manifest.nets
-    assert Counter(x.kind for block in net.blocks for x in block.trunk) == {"conv": 5, "pool": 3, "full": 2}
-    assert costs.relative_costs(net, 3)[[0, 2, 4, 6]] == pytest.approx([0.088, 0.689, 0.905, 1], abs=0.02)
+    assert Counter(x.kind for block in net.blocks for x in block.trunk) == {
+        "conv": 5,
+        "pool": 3,
+        "full": 2,
+    }
+    assert costs.relative_costs(net, 3)[[0, 2, 4, 6]] == pytest.approx(
+        [0.088, 0.689, 0.905, 1], abs=0.02
+    )
     layers = Counter(svm.layer for svm in manifest.svms)
-    assert sorted(layers) == list(range(1, 10)) and (layers[1], layers[7], layers[8]) == (48 + 20, 1, 1)
-    assert {(svm.layer, len(svm.inputs)) for svm in manifest.svms if svm.inputs} == {(2, 30), (4, 50), (6, 70), (9, 70)}
+    assert sorted(layers) == list(range(1, 10)) and (layers[1], layers[7], layers[8]) == (
+        48 + 20,
+        1,
+        1,
+    )
+    assert {(svm.layer, len(svm.inputs)) for svm in manifest.svms if svm.inputs} == {
+        (2, 30),
+        (4, 50),
+        (6, 70),
+        (9, 70),
+    }
     path = costs.path_costs(manifest)
-    assert (np.diff(path) >= 0).all() and path[0] < 0.088 and "box" not in [s.reads for s in manifest.stages]
+    assert (
+        (np.diff(path) >= 0).all()
+        and path[0] < 0.088
+        and "box" not in [s.reads for s in manifest.stages]
+    )
 
 
 def test_the_vote_limit_follows_the_objective():
-    rows = [(0, 0.7, 0.6, 0.64, 0.8, 0.01), (2, 0.95, 0.7, 0.8, 0.9, 0.02), (5, 0.9, 0.8, 0.85, 0.9, 0.03), (9, 0.8, 0.85, 0.82, 0.9, 0.04)]
+    rows = [
+        (0, 0.7, 0.6, 0.64, 0.8, 0.01),
+        (2, 0.95, 0.7, 0.8, 0.9, 0.02),
+        (5, 0.9, 0.8, 0.85, 0.9, 0.03),
+        (9, 0.8, 0.85, 0.82, 0.9, 0.04),
+    ]
     keys = ("vote_limit", "precision", "recall", "f1", "ap50", "cost")
     outcomes = [Outcome(threshold=0.5, **dict(zip(keys, row, strict=True))) for row in rows]
-    assert [choose_limit(outcomes, goal, 2).vote_limit for goal in ("precision", "f1", "recall", "cost")] == [2, 5, 9, 2]
+    assert [
+        choose_limit(outcomes, goal, 2).vote_limit for goal in ("precision", "f1", "recall", "cost")
+    ] == [2, 5, 9, 2]
 
 
 def test_validation_is_whole_images_or_with_few_blocks_of_them(store, tmp_path):
-    assert all(area.equals(shapely.box(0, 0, 512, 512)) for area in hold_out(Store(store), 0).values())
+    assert all(
+        area.equals(shapely.box(0, 0, 512, 512)) for area in hold_out(Store(store), 0).values()
+    )
     pixels, boxes, names = field(0, 1400, 1400)
     write_tif(tmp_path / "im" / "a.tif", pixels)
-    write_csv(tmp_path / "im" / "a.csv", [["a.tif", *b, n] for b, n in zip(boxes, names, strict=True)])
+    write_csv(
+        tmp_path / "im" / "a.csv", [["a.tif", *b, n] for b, n in zip(boxes, names, strict=True)]
+    )
     ingest(Data.of(tmp_path / "im"), tmp_path / "store")
-    held = shapely.contains_xy(hold_out(Store(tmp_path / "store"), 0)["a.tif"], *((boxes[:, :2] + boxes[:, 2:]) / 2).T)
+    held = shapely.contains_xy(
+        hold_out(Store(tmp_path / "store"), 0)["a.tif"], *((boxes[:, :2] + boxes[:, 2:]) / 2).T
+    )
     assert 0.1 < held.mean() < 0.35
 
 
 @pytest.mark.parametrize(("sides", "levels"), [((40, 60), 1), ((20, 75), 2), ((8, 250), 5)])
 def test_scale_and_pyramid_come_from_the_labels(tmp_path, sides, levels):
     write_tif(tmp_path / "im" / "a.tif", np.ones((400, 400, 3), np.uint8))
-    write_csv(tmp_path / "im" / "a.csv", [["a.tif", i, i, i + sides[i % 2], i + sides[i % 2], "x"] for i in range(40)])
+    write_csv(
+        tmp_path / "im" / "a.csv",
+        [["a.tif", i, i, i + sides[i % 2], i + sides[i % 2], "x"] for i in range(40)],
+    )
     ingest(Data.of(tmp_path / "im"), tmp_path / "store")
     manifest = design(Store(tmp_path / "store"), DEFAULT)
-    assert manifest.scan.levels == levels and manifest.imagery.resolution == pytest.approx(0.5, rel=0.01)
+    assert manifest.scan.levels == levels and manifest.imagery.resolution == pytest.approx(
+        0.5, rel=0.01
+    )
     assert 11 <= sides[0] * manifest.imagery.scale / 2**manifest.scan.first_level <= 21
