@@ -32,6 +32,7 @@ class Cemetery:
     def __init__(self, seed: int, side: int) -> None:
         self.rng, self.side = np.random.default_rng(seed), side
         self.taken = np.zeros((side, side), np.uint8)
+        self.middle: Array = np.full(2, side / 2)
         self.tombs: list[Array] = []
         self.angle = self.rng.uniform(0, 90)
         dry = np.clip(0.4 + 0.35 * self._noise(120) + 0.15 * self._noise(20), 0, 1)[..., None]
@@ -86,7 +87,7 @@ class Cemetery:
 
     def _at(self, along: float, across: float) -> Array:
         cos, sin = np.cos(np.radians(self.angle)), np.sin(np.radians(self.angle))
-        return np.array([along * cos - across * sin, along * sin + across * cos]) + self.side / 2
+        return np.asarray(self.middle + np.array([[cos, -sin], [sin, cos]]) @ [along, across])
 
     def _paths(self) -> None:
         cars = []

@@ -87,8 +87,9 @@ def detect(
             "--format goes with --watch; otherwise the output's suffix picks the format."
         )
     settings = Settings(threshold, vote_limit, not no_early_exit, options.listed(bands), resolution)
-    overlaps: job.Overlaps = "mosaic" if mosaic else "separate" if separate else "refuse"
-    scope = job.Scope(overlaps, area, tile or job.Scope.tile)
+    scope = job.Scope(
+        "mosaic" if mosaic else "separate" if separate else "refuse", area, tile or job.Scope.tile
+    )
     with console.running(context.obj, device) as execution:
         if dry_run:
             summary = job.estimate(model, Data.of(*inputs), settings, scope, execution)

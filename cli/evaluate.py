@@ -22,7 +22,8 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
     reach = summary["distance_pixels"]
     return [
         console.table(rows),
-        f"Counts are at a score of {summary['threshold']:.2f}, on {summary['images']:,} images."
+        f"Counts are at a score of {summary['threshold']:.2f}, on {summary['images']:,} images"
+        f" (device: {summary['device']})."
         + (f" A detection matches a label within {reach} pixels." if reach else "")
         + "\n",
         console.table(summary["stages"]),

@@ -1,7 +1,7 @@
 """`skysift mine`."""
 
 import math
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
@@ -9,10 +9,8 @@ from skysift.cli import console, options
 from skysift.cli.options import PAPERS
 from skysift.schemas.errors import InputError
 
-Word = TypeVar("Word", bound=str)
 
-
-def _word_or_number(option: str, text: str, *words: Word) -> Word | float:
+def _word_or_number(option: str, text: str, *words: str) -> Any:
     for word in words:
         if text == word:
             return word

@@ -1,4 +1,4 @@
-"""The HTTP server. An upload is only ever bytes in memory: it has no path, and no file beside it."""
+"""The HTTP server. An upload is only ever bytes in memory: it has no path or file beside it."""
 
 import asyncio
 import json

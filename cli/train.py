@@ -20,7 +20,8 @@ def summary_lines(summary: Mapping[str, Any], output: str) -> list[str]:
             for r in summary["mining"]
         ),
         f"On {checked['objects']:,} held-out objects: AP50 {checked['ap50']:.3f}; precision "
-        f"{checked['precision']:.3f} and recall {checked['recall']:.3f} at a score of {checked['threshold']:.2f}.",
+        f"{checked['precision']:.3f} and recall {checked['recall']:.3f} "
+        f"at a score of {checked['threshold']:.2f}.",
         *console.label_lines(summary),
     ]
 

@@ -1,5 +1,7 @@
 """Running exported graphs beside the Torch network that they came from."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy.special import expit
@@ -36,7 +38,7 @@ def check(network: Network, model: Model) -> None:
     pyramids = Pyramids.of([_ground(len(manifest.imagery.bands))], 1)
     count = LATTICE.width * LATTICE.height
     squares = tiles.window_squares(scan, 0, LATTICE, np.arange(count))
-    carry = None
+    carry: Any = None
     for number, (stage, work) in enumerate(
         zip(manifest.stages, plan_work(manifest, network.pruned_heads), strict=True)
     ):

@@ -1,4 +1,4 @@
-"""Graphs without weights that do on a device what `geometry.pyramid` does on the CPU, to the byte."""
+"""Graphs that do on a device what `geometry.pyramid` does on the CPU, to the byte."""
 
 from collections.abc import Callable
 from functools import partial

@@ -81,5 +81,6 @@ def check_values(image: Image, imagery: Imagery) -> None:
     if not fits:
         raise InputError(
             f"{image.path} has another value range ({image.dtype}, {seen}) than the model was "
-            f"trained on ({imagery.dtype}, {low:.4g} to {high:.4g}). Rescale it, or train on its kind."
+            f"trained on ({imagery.dtype}, {low:.4g} to {high:.4g}). "
+            "Rescale it, or train on its kind."
         )

@@ -61,7 +61,7 @@ def _mosaic(images: Sequence[Image]) -> Source:
     anchor = images[0]
     parts = [_part(image, anchor) for image in images]
     rects = np.array([part.rect for part in parts])
-    x0, y0, x1, y1 = *rects[:, :2].min(axis=0).tolist(), *rects[:, 2:].max(axis=0).tolist()
+    (x0, y0), (x1, y1) = rects[:, :2].min(axis=0).tolist(), rects[:, 2:].max(axis=0).tolist()
     assert anchor.transform
     a, b, _, d, e, _ = anchor.transform
     c, f = georeference.to_map(anchor, np.array([[x0, y0]], float))[0].tolist()

@@ -95,7 +95,9 @@ def _raster(path: str, name: str, dataset: Any) -> Image:
     sample = _sample(dataset) if tagged_alpha or dtype != "uint8" else None
     bands = default_names(3) if palette else _band_names(dataset, sample)
     striped = block_width >= dataset.width > 1024
-    image = Image(path, name, *dataset.shape[::-1], dtype, bands, dataset.driver, striped=striped)
+    image = Image(
+        path, name, dataset.width, dataset.height, dtype, bands, dataset.driver, striped=striped
+    )
     if sample is not None and dtype != "uint8":
         image = replace(image, values=value_range(sample, bands, dataset.nodata))
     if dataset.transform.is_identity or not dataset.transform.determinant:

@@ -1,4 +1,4 @@
-"""A stored scene as a model sees it: pixels, labels and usable ground, in its own working pixels."""
+"""A stored scene as a model sees it: pixels, labels and usable ground, in working pixels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,7 +43,9 @@ class WorkingScene:
         view = View.of(Source.of(scene.stored), manifest.imagery, bands)
         corners, window = objects.boxes, scene.window
         near = objects[
-            ((corners[:, 2:] >= window[:2]) & (corners[:, :2] <= window[2:])).all(axis=1)
+            np.flatnonzero(
+                ((corners[:, 2:] >= window[:2]) & (corners[:, :2] <= window[2:])).all(axis=1)
+            )
         ]
         points = near.points
         near.boxes = boxes.scaled(near.boxes - window[:2] * 2, view.scale)

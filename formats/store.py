@@ -54,7 +54,7 @@ class Scene:
 
 
 def plan_scenes(labelled: Sequence[LabelledImage]) -> Iterator[Cutting]:
-    """Scenes overlap by more than the largest object, so each lies whole in the one that owns it."""
+    """Scenes overlap by more than the largest object, so each is whole in its owner."""
     number = 0
     for item in labelled:
         image, real = item.image, item.objects[~item.objects.ignored]
@@ -74,7 +74,8 @@ def _geotiff(values: Array, valid: Array | None) -> bytes:
     with MemoryFile() as memory:
         with memory.open(
             driver="GTiff", width=width, height=height, count=count, dtype=values.dtype,
-            photometric="minisblack", tiled=True, compress="zstd", zstd_level=1, predictor=predictor,
+            photometric="minisblack", tiled=True, compress="zstd", zstd_level=1,
+            predictor=predictor,
         ) as out:  # fmt: skip
             out.write(values.transpose(2, 0, 1))
             if valid is not None:

@@ -105,7 +105,7 @@ def _tree(scenes: Array, rule: _Rule, horizon: float) -> Array:
 def _draw(
     scenes: Array, cells: Array, live: Array, streams: Array, tree: Array, rule: _Rule
 ) -> tuple[Array, Array]:
-    """A batch of (scene, x, y) and its times. A scene gives one block, then waits for the scores."""
+    """A batch of (scene, x, y) and its times. A scene gives one block, then waits for scores."""
     visits = np.empty((3, BATCH + LARGEST_BLOCK), np.int64)
     times = np.empty(BATCH + LARGEST_BLOCK)
     count = 0
@@ -196,7 +196,7 @@ class Miner:
         return int(self.scenes["size"].sum())
 
     def advance(self, horizon: float) -> Mined:
-        """Run every scene up to that time; return all the hard samples before it, earliest first."""
+        """Run every scene up to that time; return the hard samples before it, earliest first."""
         self.horizon = horizon
         tree = _tree(self.scenes, self.rule, horizon)
         while sum_tree.total(tree) > 0:

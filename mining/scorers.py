@@ -30,7 +30,7 @@ class WindowScorer:
     def __init__(
         self, images: Sequence[Array], window: tuple[int, int], classify: Callable[[Array], Array]
     ) -> None:
-        """`window` is (height, width); `classify` gets (N, height, width, ...) of the images' type."""
+        """`window` is (height, width); `classify` gets (N, height, width, ...) pixels."""
         self.images, self.window, self.classify = images, window, classify
 
     def __len__(self) -> int:

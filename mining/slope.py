@@ -13,7 +13,7 @@ PATCH_SIDE = 30
 PATCHES = 32
 SEARCH_VISITS = 20_000
 REPLAYS = 8
-SLOPES = (0.02, 500)
+SLOPES = (0.02, 500.0)
 UNINFORMED_SLOPE = 1.0
 """For when the pilot meets no hard sample to learn from."""
 

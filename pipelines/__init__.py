@@ -1,7 +1,7 @@
 """Jobs, and the Beam transforms that they are made of.
 
-Every transform has a plain function as its twin. Beam takes a second to import, so it is loaded only
-when a transform is asked for.
+Every transform has a plain function as its twin. Beam takes a second to import, so it is loaded
+only when a transform is asked for.
 """
 
 import logging

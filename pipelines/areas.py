@@ -1,4 +1,4 @@
-"""The polygons of `detect --area`: where to scan, which detections to keep, and a count for each."""
+"""The polygons of `detect --area`: where to scan, what to keep, and a count for each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -55,7 +55,8 @@ class Assembly:
     def _by_source(self, tally: Tally) -> Iterator[tuple[int, list[Detections]]]:
         """Tiles were planned source by source, so only one source is in memory at a time."""
         numbers = iter(self.views)
-        number, parts = next(numbers), []
+        number = next(numbers)
+        parts: list[Detections] = []
         for path in self.scanned:
             batch = Scanned.load(path)
             tally.add(Tally(batch.pixels, batch.failures, counts=batch.counts))
@@ -130,7 +131,7 @@ def write_partition(path: str) -> Counts:
 
 
 def partitions(spans: Sequence[tuple[int, int]], size: int) -> Iterator[slice]:
-    """Runs of about `size` batches, given each one's first and last source, that split no source."""
+    """Runs of about `size` batches, given their first and last sources, that split no source."""
     start = 0
     for i in range(1, len(spans)):
         if i - start >= size and spans[i][0] != spans[i - 1][1]:

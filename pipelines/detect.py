@@ -198,7 +198,7 @@ def detect(
         small=sum(task.pixels for task in job.tasks) < SMALL_JOB,
     )
     failures = dict(job.failures)
-    read = set()
+    read: set[str] = set()
     for batch in map(Scanned.load, pieces):
         failures |= batch.failures
         read |= batch.pixels.keys()

@@ -62,7 +62,8 @@ def contents_key(labelled: Labelled) -> str:
         *(
             fingerprint(
                 item.image, source_stamp(item.image.path), item.area and item.area.wkb_hex,
-                item.objects.boxes.tobytes(), item.objects.names.tolist(), item.objects.ignored.tobytes(),
+                item.objects.boxes.tobytes(), item.objects.names.tolist(),
+                item.objects.ignored.tobytes(),
             )
             for item in labelled.images
         )
@@ -70,7 +71,7 @@ def contents_key(labelled: Labelled) -> str:
 
 
 def plan_store(labelled: Labelled, folder: str, plans: str) -> tuple[dict[str, str], int]:
-    """Write the plans; return them by the file that each will give, and the number of scenes."""
+    """Write the plans; return them by the file each will give, and the number of scenes."""
     pieces, scenes = {}, 0
     for batch in packed(store.plan_scenes(labelled.images), _pixels, FILE_PIXELS):
         files.write(plan := f"{plans}/{scenes:08d}.json", PLAN.dump_json(batch))

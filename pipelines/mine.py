@@ -103,7 +103,7 @@ class Mining:
         return [[scene.scene.number for scene in shard] for shard in shards]
 
     def piloted(self) -> tuple["Mining", Counts]:
-        """With the slope and the first horizon learned on a random few scenes, and what that took."""
+        """With the slope and the first horizon learned on a few scenes, and what that took."""
         scenes = self.scenes()
         learns = self.strategy.radius == "adaptive" and isinstance(self.strategy.slope, str)
         if not (learns or self.count):

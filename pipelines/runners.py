@@ -83,9 +83,9 @@ class Launch:
             runner = DaskRunner()
             if "--dask_npartitions" not in " ".join(arguments):
                 defaults.append("--dask_partition_size=1")
-        elif self.runner == "dataflow" and not self.staged_only:
-            if local := [path for path in paths if not files.is_remote(path)]:
-                raise InputError(f"Dataflow's workers cannot reach {local[0]}; use gs:// paths.")
+        unreachable = [path for path in paths if not files.is_remote(path)]
+        if self.runner == "dataflow" and unreachable and not self.staged_only:
+            raise InputError(f"Dataflow's workers cannot reach {unreachable[0]}; use gs:// paths.")
         try:
             self.pipeline = beam.Pipeline(runner, PipelineOptions([*defaults, *arguments]))
         except (ValueError, ImportError) as error:

@@ -143,8 +143,8 @@ def _read(view: View, core: Rect, halo: int) -> Tile:
             if _streak.unreachable >= HOPELESS:
                 _streak.unreachable = 0
                 raise JobError(
-                    f"Stopped: {HOPELESS} reads in a row failed, the last with: {first_line(error)} "
-                    "When that is mended, the same command goes on from here."
+                    f"Stopped: {HOPELESS} reads in a row failed, the last: {first_line(error)} "
+                    "Mend that and run the same command again."
                 ) from error
             raise OSError(first_line(error)) from error
         break
@@ -225,7 +225,8 @@ class ScanBatch:
 
     @staticmethod
     def result_of(plan: str) -> str:
-        return f"{files.parent(files.parent(plan))}/scanned/{files.without_suffix(files.name(plan))}.arrow"
+        work, stem = files.parent(files.parent(plan)), files.without_suffix(files.name(plan))
+        return f"{work}/scanned/{stem}.arrow"
 
     def __call__(self, plan: str) -> Counts:
         tasks = PLAN.validate_json(files.read(plan, limits.LABEL_FILE_BYTES))

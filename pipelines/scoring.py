@@ -120,7 +120,7 @@ class ModelScorer:
         return responses
 
     def describe(self, scenes: Array, x: Array, y: Array) -> tuple[Array, Array]:
-        """The box that each position fires on, as centre and longer side, and the pixels round it."""
+        """The box that each position fires on, as centre and longer side, and its pixels."""
         found = self._follow(scenes, x, y, False)[1]
         inner = np.column_stack([boxes.centres(found), boxes.longer_sides(found)])
         squares = inner * [1, 1, self.manifest.nets[-1].context * PATCH_CONTEXT]

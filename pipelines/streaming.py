@@ -54,7 +54,7 @@ def watch(
     settings: Settings | None = None,
     execution: Execution | None = None,
 ) -> None:
-    """Run until interrupted. `sources` are folders, bucket prefixes, or one Pub/Sub subscription."""
+    """Run until interrupted. `sources` are folders, prefixes, or a Pub/Sub subscription."""
     execution, model, output = (
         execution or Execution(),
         files.absolute(model),

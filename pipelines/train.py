@@ -259,7 +259,7 @@ def train(
         raise InputError("--effort is a factor above 0; 1 is the usual length of training.")
     choose_device(execution.device)
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
-    given = [Model.load(recipe.start).checksum] if recipe.start else []
+    given: list[object] = [Model.load(recipe.start).checksum] if recipe.start else []
     given += [read_summary(files.absolute(p), SAMPLES_FILE, SAMPLES_FORMAT) for p in recipe.samples]
     if stored := data.store:
         if recipe.backgrounds:

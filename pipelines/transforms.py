@@ -26,8 +26,8 @@ class Detect(beam.PTransform):  # type: ignore[misc]
     """From image paths to one dict an image: `path`, `error` and `detections`.
 
     Each file is taken alone. `detections` are dicts with the columns of the CSV. For a file that
-    cannot be used, `error` says why and `detections` is None. `threads` above 1 fills the cores of a
-    local runner, and is for batch pipelines in the global window.
+    cannot be used, `error` says why and `detections` is None. `threads` above 1 fills the cores of
+    a local runner, and is for batch pipelines in the global window.
     """
 
     def __init__(

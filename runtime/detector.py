@@ -20,7 +20,7 @@ from skysift.runtime.backends import Backend, BoundBackend, HostBackend
 from skysift.runtime.model import Model
 from skysift.runtime.runner import COUNTS, Rules, Run, Visit
 from skysift.schemas.errors import DeviceError, InputError
-from skysift.schemas.values import Array, Detections, Device, Image, Source
+from skysift.schemas.values import Array, Detections, Device, Image, Rect, Source
 
 
 def cores() -> int:
@@ -79,7 +79,7 @@ class Detector:
         nodata: float | None = None,
         tile: int = TILE_SIDE,
     ) -> Detections:
-        """The objects in an image file, or in an array of (height, width) or (height, width, bands).
+        """The objects in an image file, or in an array of (height, width[, bands]).
 
         `resolution` is in metres a pixel. `bands` says which bands, by name or by number from 1,
         are the model's. An array has `nodata` where all its bands have that value or it is masked.
@@ -102,7 +102,7 @@ class Detector:
         halo = tiles.halo(self.manifest.scan)
         tile_cores = list(view.cores(self.manifest.scan, tile))
 
-        def scan(core: tiles.Rect) -> Detections:
+        def scan(core: Rect) -> Detections:
             return self.scan([view.tile(core, halo, data)], settings)[0][0]
 
         if len(tile_cores) == 1:
@@ -127,7 +127,8 @@ class Detector:
             with_data(pixels, nodata) if nodata is not None or pixels.dtype.kind == "f" else None
         )
         if np.ma.is_masked(array):
-            valid = ~np.atleast_3d(np.ma.getmaskarray(array)).all(axis=2) & (valid is None or valid)
+            masked = np.asarray(np.atleast_3d(np.ma.getmaskarray(array)).all(axis=2))
+            valid = ~masked if valid is None else valid & ~masked
         if names == default_names(4) and "nir" not in own and is_mask(pixels[::8, ::8, 3]):
             names, valid = (*names[:3], ALPHA), (pixels[..., 3] > 0) & (valid is None or valid)
         image = Image("The array", "array", width, height, pixels.dtype.name, names, "array")

@@ -1,4 +1,4 @@
-"""A net in Torch: blocks of layers, each with a head that gives an object's score, box and class."""
+"""A net in Torch: blocks of layers, each with a head for an object's score, box and class."""
 
 from collections.abc import Sequence
 

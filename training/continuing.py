@@ -74,11 +74,14 @@ def recall_class(cnn: Cnn, label: int, rng: np.random.Generator) -> Array:
     optimiser = torch.optim.Adam([pixels], lr=6)
     for step in range(RECALL_STEPS):
         turned = pixels.rot90(step, (1, 2)).flip([1] * (step // 4 % 2))
-        loss = sum(pixels.diff(dim=axis).abs().mean() for axis in (1, 2)) * 0.02
+        loss = 0.02 * (pixels.diff(dim=1).abs().mean() + pixels.diff(dim=2).abs().mean())
         for head, tap in zip(cnn.heads, cnn(turned), strict=True):
             out = head(tap.flatten(1))
             loss = (
-                loss + ((out[:, OBJECT] - log_odds).abs() - out[:, CLASSES].log_softmax(1)[:, label]).mean()
+                loss
+                + (
+                    (out[:, OBJECT] - log_odds).abs() - out[:, CLASSES].log_softmax(1)[:, label]
+                ).mean()
             )
             loss = loss + out[:, BOX].square().mean()
         (pixels.grad,) = torch.autograd.grad(loss, pixels)

@@ -87,7 +87,7 @@ def path_costs(manifest: Manifest, true: bool = False) -> Array:
         read[block] |= maps_read(manifest.svms, voter.svm, block)
         unread = terms[block][-1] * (1 - len(read[block]) / shapes[block][2].maps)
         costs.append(sum(map(sum, terms[: block + 1])) - unread)
-    return np.array(costs) / sum(map(sum, terms))
+    return np.asarray(np.array(costs) / sum(map(sum, terms)))
 
 
 def cutting_cost(size: int) -> int:

@@ -20,7 +20,7 @@ FEWEST_OBJECTS = 8
 POINT_SIZES = (12, 64)
 """Bounds, in source pixels, of the size that points get when the user gives none."""
 WHOLE_OCTAVES = (11 / 14, 17.5 / 14)
-"""How far small objects may be off their size for the sake of a power of two, which decodes fast."""
+"""How far small objects may be off their size for a power of two, which decodes fast."""
 
 
 def _bands(images: Sequence[Image], wanted: Sequence[str | int]) -> tuple[str, ...]:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from skysift.schemas.values import Array
 from skysift.training.cnn import BOX, CLASSES, OBJECT, Cnn, corners
 from skysift.training.sampler import Batch
 
@@ -53,7 +52,7 @@ def _loss(cnn: Cnn, batch: Batch, taps: list[Tensor], judges_box: bool) -> Tenso
 
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 

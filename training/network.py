@@ -1,4 +1,4 @@
-"""Everything that is learned, unpruned: the nets, their SVMs, and the manifest that describes them."""
+"""Everything that is learned, unpruned: the nets, their SVMs, and their manifest."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -80,7 +80,7 @@ class Network:
         return cls.restore(manifest, read_checked(folder, manifest, WEIGHTS_FILE))
 
     def matrix(self, numbers: Sequence[int], columns: Sequence[int]) -> tuple[Array, Array]:
-        """Weights and biases of SVMs of one layer, over these maps, or these SVMs, in this order."""
+        """Weights and biases of SVMs of one layer, over these maps or SVMs, in this order."""
         place = {column: i for i, column in enumerate(columns)}
         rows = []
         for number in numbers:

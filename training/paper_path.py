@@ -52,7 +52,7 @@ def _ordered(network: Network, voters: dict[int, tuple[Voter, float]], block: in
 
 
 def _dense_voters(network: Network, first: list[Voter], natural: Array) -> int:
-    """How many of the first block's voters to run dense: the rest wait for a window's own pixels."""
+    """How many of the first block's voters to run dense: the rest wait for cut windows."""
     manifest = network.manifest
     net, bands = manifest.nets[0], len(manifest.imagery.bands)
     start, _, tap = costs.block_shapes(net, bands)[0]

@@ -103,7 +103,10 @@ DEFAULT = Preset(
             63,
             1.55,
             (
-                Block(trunk=(conv(16, 3, 2), conv(32, 3, 2), conv(48, 3, 2)), side=(conv(48, 3, 2), full(64))),
+                Block(
+                    trunk=(conv(16, 3, 2), conv(32, 3, 2), conv(48, 3, 2)),
+                    side=(conv(48, 3, 2), full(64)),
+                ),
                 Block(trunk=(conv(160), conv(192), full(128))),
             ),
             (_committee(64), _committee(128)),

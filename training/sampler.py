@@ -74,7 +74,7 @@ class Sampler:
         return np.minimum(np.searchsorted(odds, self.rng.random(count)), len(odds) - 1)
 
     def _moved(self, inner: Array, shift: Array | float, zoom: Array | float) -> Array:
-        """Squares shifted by about that share of their side and scaled by about that many octaves."""
+        """Squares shifted by about that share of a side, scaled by about that many octaves."""
         noise = self.rng.normal(size=inner.shape)
         xy = inner[:, :2] + noise[:, :2] * inner[:, 2:] * np.reshape(shift, (-1, 1))
         return np.column_stack([xy, inner[:, 2] * 2 ** (noise[:, 2] * zoom)])

@@ -56,7 +56,7 @@ class Trainer:
 
     @property
     def screens(self) -> list[int]:
-        """The net that runs dense, if there is one. It finds its own hard negatives as it trains."""
+        """The net that runs dense, if there is one. It finds its own hard negatives."""
         return [0] if self.network.cnns[0].runs_dense else []
 
     @property

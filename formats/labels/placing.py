@@ -126,7 +126,7 @@ def _nowhere(layer: Layer, shapes: Array, images: Sequence[Image]) -> OffImagesE
 def _rows_by_image(
     layer: Layer, index: ImageIndex, owner: int | None
 ) -> tuple[dict[int, list[int]] | None, dict[int, tuple[float, float] | None]]:
-    """The labels of each image that the layer names (None if it names none), and its stated size."""
+    """The labels of each image that the layer names (None if none), and its stated size."""
     references = {label.image for label in layer.labels} | layer.listed.keys()
     named = sorted(filter(None, references))
     known: dict[str | None, int] = {}

@@ -37,7 +37,7 @@ class ImageIndex:
                 self.by_tail[files.without_suffix(name) + "/", *folders[:depth]].append(i)
 
     def candidates(self, reference: str) -> list[int]:
-        """The images of that name, or failing that of that stem, that share most folders with it."""
+        """The images of that name, or else of that stem, that share most folders with it."""
         name, *folders = _parts(reference)
         stem = files.without_suffix(name) if is_image(name) else name
         for key in (name, stem + "/", unquote(name)):

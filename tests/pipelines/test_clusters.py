@@ -1,7 +1,6 @@
 """Dask and S3 for real, on loopback; Dataflow as far as it goes with no network."""
 
 import json
-import shutil
 import socket
 import threading
 import time
@@ -13,8 +12,6 @@ import rasterio.shutil
 
 from skysift.formats import files
 from skysift.formats.probe import probe
-from skysift.runtime.detector import Settings
-from skysift.schemas.values import Rect, Source
 from skysift.mining import Strategy
 from skysift.pipelines.detect import detect
 from skysift.pipelines.ingest import ingest
@@ -22,7 +19,9 @@ from skysift.pipelines.inputs import Data
 from skysift.pipelines.jobs import Execution
 from skysift.pipelines.mine import Mining, mine
 from skysift.pipelines.streaming import paths_in
+from skysift.runtime.detector import Settings
 from skysift.schemas.errors import InputError
+from skysift.schemas.values import Rect, Source
 from tests.helpers import field, grid, read_csv, skysift, write_tif
 
 
