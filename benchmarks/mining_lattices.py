@@ -147,7 +147,7 @@ class Haar:
 
     def fit(self, features, is_object):
         boost = AdaBoostClassifier(
-            DecisionTreeClassifier(max_depth=1, max_features=12), n_estimators=100, random_state=0
+            DecisionTreeClassifier(max_depth=1, max_features=60), n_estimators=100, random_state=0
         )
         boost.fit(features, is_object)
         return [
@@ -263,4 +263,4 @@ def experiments(faces: Path, pedestrians: Path, with_people: set[str]):
         gray(path) for path in sorted((faces / "caltech_faces" / "Caltech_CropFaces").glob("*.jpg"))
     ]
     small = [cv2.resize(crop, (24, 24), interpolation=cv2.INTER_AREA) for crop in crops]
-    yield "faces", prepare(Haar(), small, [gray(path) for path in paths[::2]])
+    yield "faces", prepare(Haar(), small, [gray(path) for path in paths[::3]])

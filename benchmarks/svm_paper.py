@@ -19,7 +19,7 @@ from skysift.runtime import Detector
 from skysift.runtime.runner import SECONDS, WINDOWS, Rules
 from skysift.training import costs
 from skysift.training.network import Network
-from skysift.training.targets import best_fits
+from skysift.training.targets import ANY_SIDE, best_fits
 
 GROUPS = {"1, 2": (1, 2), "3, 4": (3, 4), "5, 6": (5, 6), "7, 8, 9": (7, 8, 9)}
 
@@ -113,9 +113,9 @@ def main(model, data):
 
     images, squares, voters, said = record
     first_rows = np.searchsorted(truth.images, np.arange(len(tiles) + 1))
-    fits = best_fits(images, squares / [1, 1, net.context], truth.boxes, truth.ignored, first_rows)[
-        1
-    ]
+    fits = best_fits(
+        images, squares / [1, 1, net.context], truth.boxes, truth.ignored, first_rows, ANY_SIDE
+    )[1]
     is_object, is_background = fits >= 0.5, fits < 0.25
     groups = []
     for name, members in GROUPS.items():

@@ -1,5 +1,7 @@
 """The `skysift` command. Commands import what they need when they run, so `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -23,7 +25,11 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Imports make a million objects and no garbage; searching them takes a fifth of a start.
+        gc.set_threshold(200_000, 20, 20)
+        atexit.register(gc.freeze)
     split = arguments.index("--") if "--" in arguments else len(arguments)
     try:
         app(arguments[:split], prog_name="skysift", obj=tuple(arguments[split + 1 :]))

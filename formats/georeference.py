@@ -12,6 +12,8 @@ from skysift.schemas.errors import InputError
 from skysift.schemas.values import Array, Image
 
 WGS84 = "EPSG:4326"
+FAR_OFF = 1e15
+"""Stands for a point that a CRS cannot hold. Infinity would make its polygon an error."""
 GLOBE = pyproj.Geod(ellps="WGS84")
 
 
@@ -41,7 +43,8 @@ def reproject(xy: Array, source: str | None, target: str | None) -> Array:
         return xy
     # pyproj takes an array of one element for a scalar, and NumPy warns of that.
     x, y = xy.T.tolist() if len(xy) == 1 else xy.T
-    return np.column_stack(_transformer(source, target).transform(x, y))
+    moved = np.column_stack(_transformer(source, target).transform(x, y))
+    return np.asarray(np.nan_to_num(moved, nan=FAR_OFF, posinf=FAR_OFF, neginf=FAR_OFF))
 
 
 def _matrix(image: Image) -> Array:
@@ -57,9 +60,8 @@ def to_map(image: Image, xy: Array, crs: str | None = None) -> Array:
 
 def to_pixels(image: Image, xy: Array, crs: str | None = None) -> Array:
     matrix = _matrix(image)
-    with np.errstate(invalid="ignore"):  # points that the CRS cannot hold are infinite
-        offsets = reproject(xy, crs, image.crs) - matrix[:, 2]
-        return np.asarray(offsets @ np.linalg.inv(matrix[:, :2]).T)
+    offsets = reproject(xy, crs, image.crs) - matrix[:, 2]
+    return np.asarray(offsets @ np.linalg.inv(matrix[:, :2]).T)
 
 
 def corners(boxes: Array) -> Array:

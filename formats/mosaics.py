@@ -31,7 +31,7 @@ def _outlines(images: Sequence[Image], margin: float) -> Array:
         rings[rows] = georeference.reproject(rings[rows].reshape(-1, 2), crs, target).reshape(
             -1, 4, 2
         )
-    return np.asarray(shapely.polygons(np.nan_to_num(rings, posinf=0, neginf=0)))
+    return np.asarray(shapely.polygons(rings))
 
 
 def _pairs(outlines: Array) -> Array:

@@ -69,6 +69,8 @@ def _sample(
     flat, into = buffer.reshape(-1), out.reshape(-1)
     at, wide = np.uint64(0), np.uint64(len(bands))  # unsigned, to spare the test for negatives
     xs, ys = np.empty(size, np.int64), np.empty(size, np.int64)
+    offsets, shares = np.empty(size, np.uint64), np.empty(size, np.int64)
+    line = np.empty(4 * size * len(bands), np.uint16)
     for n in range(count):
         first, height, width = levels[n, 0], levels[n, 1], levels[n, 2]
         cx, cy, step = frames[n, 0], frames[n, 1], frames[n, 2]
@@ -77,9 +79,30 @@ def _sample(
             u = (column + 0.5 - size / 2) * step
             xs[column] = _fixed(cx - 0.5 + u * turns[n, 0, 0])
             ys[column] = _fixed(u * turns[n, 1, 0])
+        upright = turns[n, 0, 1] == 0 and turns[n, 1, 0] == 0
+        left, right = min(xs[0], xs[-1]) >> 8, (max(xs[0], xs[-1]) >> 8) + 2
+        separable = upright and left >= 0 and right <= width and right - left <= 4 * size
+        for column in range(size):
+            offsets[column] = ((xs[column] >> 8) - left) * len(bands)
+            shares[column] = xs[column] & 255
         for row in range(size):
             v = (row + 0.5 - size / 2) * step
             row_x, row_y = _fixed(v * turns[n, 0, 1]), _fixed(cy - 0.5 + v * turns[n, 1, 1])
+            if separable and 0 <= row_y >> 8 < height - 1:
+                # The same sums as below, but two rows are blended at once, which vectorises.
+                p = np.uint64((first + (row_y >> 8) * width + left) * len(bands))
+                down = np.uint16(row_y & 255)
+                up = np.uint16(256 - down)
+                for i in range(np.uint64(right - left) * wide):
+                    line[i] = up * flat[p + i] + down * flat[p + below + i]
+                for column in range(np.uint64(size)):
+                    p, fx = offsets[column], shares[column]
+                    for band in range(len(bands)):
+                        b = np.uint64(band)
+                        total = (256 - fx) * line[p + b] + fx * line[p + wide + b]
+                        into[at + b] = (total + 32768) >> 16
+                    at += wide
+                continue
             for column in range(size):
                 x, y = xs[column] + row_x, ys[column] + row_y
                 x0, y0, fx, fy = x >> 8, y >> 8, x & 255, y & 255
@@ -94,15 +117,15 @@ def _sample(
                         lower = w10 * flat[p + below] + w11 * flat[p + below + wide]
                         into[at + np.uint64(band)] = (upper + lower + 32768) >> 16
                 else:
-                    left, right = 0 <= x0 < width, -1 <= x0 < width - 1
+                    near, far = 0 <= x0 < width, -1 <= x0 < width - 1
                     top, bottom = 0 <= y0 < height, -1 <= y0 < height - 1
                     for band in range(len(bands)):
                         q = start + band
                         r = q + width * len(bands)
-                        total = w00 * flat[q] if top and left else 0
-                        total += w01 * flat[q + len(bands)] if top and right else 0
-                        total += w10 * flat[r] if bottom and left else 0
-                        total += w11 * flat[r + len(bands)] if bottom and right else 0
+                        total = w00 * flat[q] if top and near else 0
+                        total += w01 * flat[q + len(bands)] if top and far else 0
+                        total += w10 * flat[r] if bottom and near else 0
+                        total += w11 * flat[r + len(bands)] if bottom and far else 0
                         into[at + np.uint64(band)] = (total + 32768) >> 16
                 at += wide
 

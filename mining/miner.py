@@ -127,6 +127,18 @@ def _draw(
 
 
 @compiled
+def _redundant(visits: Array, hard: Array, i: int, radius: float) -> bool:
+    """Whether a hard sample earlier in the same block would have discarded this position."""
+    for j in range(i - 1, -1, -1):
+        if visits[0, j] != visits[0, i]:
+            break
+        apart = (visits[1, j] - visits[1, i]) ** 2 + (visits[2, j] - visits[2, i]) ** 2
+        if hard[j] and apart <= radius**2:
+            return True
+    return False
+
+
+@compiled
 def _settle(
     scenes: Array, cells: Array, tree: Array, rule: _Rule, horizon: float, visits: Array, f: Array
 ) -> Array:
@@ -143,6 +155,8 @@ def _settle(
             scene.free -= lattice.discard(
                 cells, scene.first, scene.height, scene.width, x, y, radius
             )
+        if hard[i]:
+            hard[i] = not _redundant(visits, hard, i, rule.positive_radius)
         scene.seen += 1
         step = f[i] - scene.mean
         scene.mean += step / scene.seen

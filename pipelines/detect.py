@@ -26,7 +26,7 @@ from skysift.schemas.errors import InputError, JobError
 from skysift.schemas.values import Source
 
 SMALL_JOB = 400_000_000
-"""Source pixels that are scanned in about the time that Beam takes to start."""
+"""Up to so many source pixels, Beam's start-up would double the time."""
 MOSTLY_FAILED = 10
 PARTITION_BATCHES = 32
 PARTITIONED_FILE = "_skysift"

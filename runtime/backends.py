@@ -30,9 +30,11 @@ class Levels(Protocol):
 class Backend(Protocol):
     block: int
     """The side of what the dense stage takes at once, in pixels."""
-    batch: int
     group: int
     """Working pixels of tiles to scan together, so that their survivors fill batches."""
+
+    def batch(self, size: int) -> int:
+        """How many crops of that side make a full batch."""
 
     def padded(self, count: int) -> int:
         """The batch size in which to run that many windows."""
@@ -53,11 +55,13 @@ class HostBackend:
     """The CPU. Blocks and batches are sized to stay in its cache."""
 
     block = 704
-    batch = 128
     group = 1 << 20
 
     def __init__(self, model: Model) -> None:
         self.stages = [open_session(model.graphs[s.file]) for s in model.manifest.stages]
+
+    def batch(self, size: int) -> int:
+        return max(16, 130_000 // size**2)
 
     def padded(self, count: int) -> int:
         return count
@@ -85,7 +89,6 @@ class BoundBackend:
     """
 
     block = 2048
-    batch = 2048
     group = 16 << 20
     batch_sizes = (32, 128, 512, 2048)
     """cuDNN plans each new shape anew."""
@@ -118,6 +121,9 @@ class BoundBackend:
     def tool(self, name: str, **inputs: Tensor) -> list[Tensor]:
         session = self.tools[name]
         return self._call(session, inputs, {o.name: self.device for o in session.get_outputs()})
+
+    def batch(self, size: int) -> int:
+        return self.batch_sizes[-1]
 
     def padded(self, count: int) -> int:
         return next(size for size in self.batch_sizes if size >= count)

@@ -162,15 +162,15 @@ class Run:
         """Run windows in full batches. `rows` are theirs in `carry`; the same pair is returned."""
         stage, backend = self.manifest.stages[number], self.backend
         parts, carried, carried_rows, held = [], [], [], 0
-        for start in range(0, len(windows), backend.batch):
-            batch = windows[start : start + backend.batch]
+        size = self.manifest.nets[stage.net].size
+        for start in range(0, len(windows), full := backend.batch(size)):
+            batch = windows[start : start + full]
             fill = np.minimum(np.arange(backend.padded(len(batch))), len(batch) - 1)
             inputs = {"votes": batch.votes[fill]}
             if stage.reads == "carry":
                 inputs["carry"] = backend.take(carry, rows[start + fill])
             else:
                 squares = (batch.views - self.corners[batch.tiles])[fill]
-                size = self.manifest.nets[stage.net].size
                 inputs["pixels"] = self.levels.cut(batch.tiles[fill], squares, size)
             out = self._infer(number, inputs, carries or bool(self.observe))
             kept = out["kept"][out["kept"] < len(batch)]

@@ -7,7 +7,7 @@ a model's scale: level 0 of its pyramid. A box is (xmin, ymin, xmax, ymax). A sq
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -66,10 +66,10 @@ class Rows:
     """A table whose fields are arrays of one length."""
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(next(iter(vars(self).values())))
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return replace(self, **{name: column[rows] for name, column in vars(self).items()})
+        return type(self)(*[column[rows] for column in vars(self).values()])
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

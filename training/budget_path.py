@@ -1,39 +1,46 @@
 """The default activation path: the cheapest thresholds that keep within a budget of lost objects.
 
 Validation windows go once down a lenient cascade in Torch. Thresholds are then tried on that
-record: the move that saves most for what it loses is made, until the budget is spent.
+record, one at a time, against a falling price on what is lost. The cheapest path met that keeps
+within the budget wins.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 
 import numpy as np
 from scipy.special import expit
 
 from skysift.evaluation.metrics import FINE_RECALL_POINTS, HIT, Found, judge
-from skysift.formats.scenes import VALIDATION
+from skysift.formats.scenes import TRAINING, VALIDATION
 from skysift.geometry import boxes, tiles
 from skysift.geometry.suppression import suppress
 from skysift.schemas.manifest import Platt, Stage, Voter
 from skysift.schemas.values import Array
 from skysift.training import costs, votes
-from skysift.training.corpus import Corpus
+from skysift.training.corpus import LABELLED_TWICE, Corpus
 from skysift.training.network import Network, Reading
 from skysift.training.sweeping import Lattice, read_squares, sweep
-from skysift.training.targets import NOTHING, best_fits
+from skysift.training.targets import ANY_SIDE, NOTHING, best_fits
 
 VOTE_LIMIT = 2
 LOST_OBJECTS = 0.01
-LOST_AP50 = 0.004
-LOST_AP50_95 = 0.015
+LOST_AP50 = 0.006
+LOST_AP50_95 = 0.025
 WORTH_KEEPING = 0.1
 """An object counts as lost if the lenient cascade gave it this score and the path drops it."""
-DUPLICATES = 0.4
-"""The IoU above which duplicates go between stages."""
+DUPLICATES = (0.25, 0.35, 0.45, 0.55)
+"""IoUs above which duplicates may go between stages: the first that the labels leave room for."""
 LAST_REJECT, LAST_ACCEPT = -5.0, 4.0
 NEVER = 12.0
-STEPS = (0.5, 1, 2, 3, 4, 5)
+REJECTS = (-NEVER, -5, -4, -3, -2.5, -2, -1.5, -1, -0.5)
+ACCEPTS = (NEVER, 4, 3, 2)
+PRICES = (8, 3, 1.5, 0.8, 0.4, 0.2, 0.1)
+"""What the whole budget is worth, as the log of a factor of cost. Each is tried in turn."""
+SHARE_WEIGHTS = (0.4, 0.5, 0.1)
 LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9)
 
 
@@ -76,6 +83,13 @@ class Fitter:
         self.truth = corpus.validation_truth()
         self.objects = int((~self.truth.ignored).sum())
         self.scenes = corpus.scenes_of(VALIDATION)
+        objects = corpus.objects_of(TRAINING)
+
+        def apart(overlap: float) -> int:
+            return len(suppress(objects.boxes, np.zeros(len(objects)), overlap, objects.images))
+
+        roomy = (iou for iou in DUPLICATES if apart(iou - 0.05) >= 0.995 * apart(LABELLED_TWICE))
+        self.duplicates = next(roomy, DUPLICATES[-1])
         self.records: list[Record] = []
         self.exits: list[Exit] = []
         self.merged: list[Exit] = []
@@ -87,7 +101,9 @@ class Fitter:
         """Which label each box is nearest, and how well it fits."""
         inner = np.column_stack([boxes.centres(found), boxes.longer_sides(found)])
         truth = self.corpus.truth
-        return best_fits(scenes, inner, truth.boxes, truth.ignored, self.corpus.starts)[:2]
+        return best_fits(scenes, inner, truth.boxes, truth.ignored, self.corpus.starts, ANY_SIDE)[
+            :2
+        ]
 
     def _committee(self, net: int, block: int) -> Exit:
         """Platt scaling and vote weights on the newest record, and a lenient threshold."""
@@ -150,7 +166,7 @@ class Fitter:
         rows = np.flatnonzero(self._log_odds(last, before, slice(None)) >= last.reject - 0.5)
         windows, found = before.windows[rows], before.boxes[rows, last.block]
         cells = tiles.cells(self.manifest.scan, windows.scenes, windows.squares)
-        kept = suppress(found, self._scores(last, before, rows), DUPLICATES, cells)
+        kept = suppress(found, self._scores(last, before, rows), self.duplicates, cells)
         windows = windows[kept]
         views = boxes.recut(found[kept], self.manifest.nets[net].context, windows.squares)
         reading = read_squares(self.network, net, self.corpus, windows.scenes, views)
@@ -208,53 +224,45 @@ class Fitter:
         scores[judged.matches[hits]] = judged.scores[hits]
         return cost, scores, judged.mean_average_precision(FINE_RECALL_POINTS)
 
-    def tighten(self, path: list[Exit]) -> tuple[float, list[Exit]]:
-        """The cost of the cheapest path found from a lenient one, and that path."""
+    def tighten(self, lenient: list[Exit]) -> tuple[float, list[Exit]]:
+        """The cost of the cheapest path within the budget, and that path."""
         _, scores, reference = self.simulate(self.exits)
         worth = scores >= WORTH_KEEPING
 
-        def spent(trial: list[Exit]) -> tuple[float, float]:
+        @cache
+        def spent(path: tuple[Exit, ...]) -> tuple[float, float]:
             """Its cost, and the share of the budget that it uses."""
-            cost, scores, ap = self.simulate(trial)
+            cost, scores, ap = self.simulate(path)
             shares = (
                 (worth & (scores == 0)).sum() / max(self.objects, 1) / LOST_OBJECTS,
                 (reference[0] - ap[0]) / LOST_AP50,
                 (reference.mean() - ap.mean()) / LOST_AP50_95,
             )
-            return cost, max(0, *shares)
+            tried[path] = cost, max(shares)
+            return cost, float(np.maximum(shares, 0) @ SHARE_WEIGHTS)
 
-        lenient, (cost, used) = path, spent(path)
-        if used > 1:
-            return math.inf, path
-        while True:
-            best = None
-            for turn, exit in enumerate(path[:-1]):
-                moves = [
-                    [replace(exit, reject=exit.reject + s) for s in STEPS if exit.reject + s <= 0]
-                ]
-                if turn:  # the first stage's boxes are too rough to be results
-                    top = min(exit.accept, 8)
-                    moves.append([replace(exit, accept=top - s) for s in STEPS if top - s >= 2])
-                for sizes in moves:
-                    for moved in sizes:  # the smallest step that saves anything
-                        trial = [*path[:turn], moved, *path[turn + 1 :]]
-                        new_cost, new_used = spent(trial)
-                        if new_used > 1:
-                            break
-                        if (saved := cost - new_cost) > 0.002 * cost:
-                            merit = saved / (max(new_used - used, 0) + 0.02)
-                            if best is None or merit > best[0]:
-                                best = merit, trial, new_cost, new_used
-                            break
-            if best is None:
+        def variants(path: tuple[Exit, ...], turn: int, side: str) -> list[tuple[Exit, ...]]:
+            exit, floor = path[turn], lenient[turn].reject
+            exits = [replace(exit, reject=max(value, floor)) for value in REJECTS]
+            if side == "accept":  # earlier nets' boxes are too rough to be results
+                exits = [replace(exit, accept=a) for a in ACCEPTS if exit.net == path[-1].net]
+            return [path, *((*path[:turn], moved, *path[turn + 1 :]) for moved in exits)]
+
+        tried: dict[tuple[Exit, ...], tuple[float, float]] = {}
+        path = tuple(lenient)
+        for price in PRICES:
+            for _, turn, side in product(range(2), range(len(path) - 1)[::-1], ("reject", "accept")):
+                trials = variants(path, turn, side)
+                path = trials[np.argmin([math.log(c) + price * u for c, u in map(spent, trials)])]
+            if tried[path][1] > 2:
                 break
-            _, path, cost, used = best
+        if not (within := [path for path, (_, used) in tried.items() if used <= 1]):
+            return math.inf, lenient
+        path = min(within, key=lambda path: tried[path][0])
         # The search stops just short of the objects that it happened to see; others lie beyond.
         slack = min(1.5, 5 / math.sqrt(max(self.objects / self.corpus.views, 1)))
         eased = [
-            replace(
-                exit, reject=max(exit.reject - slack, start.reject), accept=exit.accept + slack / 2
-            )
+            replace(exit, reject=max(exit.reject - slack, start.reject), accept=exit.accept + slack / 2)
             for exit, start in zip(path[:-1], lenient, strict=False)
         ]
         return self.simulate([*eased, path[-1]])[0], [*eased, path[-1]]
@@ -274,7 +282,7 @@ def fit_budget_path(network: Network, corpus: Corpus) -> None:
             voters=exit.voting(),
             scorer=exit.scorer.svm,
             score=exit.scorer.platt,
-            duplicates=None if exit is path[-1] else DUPLICATES,
+            duplicates=None if exit is path[-1] else fitter.duplicates,
         )
         for turn, exit in enumerate(path)
     ]

@@ -84,7 +84,7 @@ DEFAULT = Preset(
             (_committee(32),),
             fits=(0.2, 0.45),
             batch=512,
-            steps=2400,
+            steps=3000,
             rate=6e-3,
         ),
         NetPlan(
@@ -95,7 +95,7 @@ DEFAULT = Preset(
             (_committee(64),),
             fits=(0.2, 0.55),
             batch=256,
-            steps=6000,
+            steps=8000,
             rate=6e-3,
         ),
         NetPlan(
@@ -112,7 +112,7 @@ DEFAULT = Preset(
             (_committee(64), _committee(128)),
             fits=(0.25, 0.65),
             batch=64,
-            steps=14000,
+            steps=12000,
             rate=4e-3,
         ),
     ),

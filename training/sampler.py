@@ -12,7 +12,7 @@ from skysift.schemas.manifest import Manifest
 from skysift.schemas.values import Array, Rows
 from skysift.training import augmentation
 from skysift.training.corpus import Corpus
-from skysift.training.targets import NOTHING, best_fits, ramp
+from skysift.training.targets import ANY_SIDE, NOTHING, best_fits, ramp
 
 OBJECTS, PROPOSED, MINED, RANDOM = 0.42, 0.3, 0.16, 0.12
 """Shares of a batch. Those of a source that is missing go to random background."""
@@ -58,7 +58,17 @@ class Sampler:
         self.objects = corpus.objects_of(zone)
         # Rare classes are drawn more often than their share, though not as often as common ones.
         odds = np.bincount(self.objects.labels)[self.objects.labels] ** -0.5
+        # So are objects of a rare size or shape, which are the ones that the early stages lose.
+        shapes = np.log2(boxes.sizes(self.objects.boxes))
+        rarity = np.abs(shapes - np.median(shapes, axis=0)).sum(axis=1)
+        odds *= 1 + 2 * (rarity > np.quantile(rarity, 0.93))
         self.object_odds = np.cumsum(odds) / odds.sum()
+        # The lattice's windows must also stand for objects too small or too large for any of them.
+        finest, coarsest = (
+            manifest.scan.window * 2.0 ** manifest.scan.scanned[i] / self.net.context
+            for i in (0, -1)
+        )
+        self.sides = (finest * 2**-0.4, coarsest * 2**0.4) if self.on_lattice else ANY_SIDE
         self.proposed: Places | None = None
         self.recalled: tuple[Array, Array] | None = None
         """Made-up crops of classes that the scenes lack, and their labels."""
@@ -88,7 +98,8 @@ class Sampler:
             return Places(objects.images, moved)
         # As on the lattice: anywhere in the level's octave, and up to half a stride off centre.
         scan = self.manifest.scan
-        inner[:, 2] *= 2 ** self.rng.uniform(-0.6, 0.6, count)
+        inner[:, 2] = np.clip(inner[:, 2], *self.sides) * 2 ** self.rng.uniform(-0.6, 0.6, count)
+        inner[:, 2] = np.maximum(inner[:, 2], self.sides[0] * 2**0.2)
         stride = inner[:, 2:] * self.net.context * scan.stride / scan.window
         inner[:, :2] += self.rng.uniform(-0.55, 0.55, (count, 2)) * stride * (1 + 2 * wide[:, None])
         return Places(objects.images, inner)
@@ -137,7 +148,7 @@ class Sampler:
         inner = squares / [1, 1, self.net.context]
         truth = corpus.truth
         rows, fits, doubtful = best_fits(
-            places.scenes, inner, truth.boxes, truth.ignored, corpus.starts
+            places.scenes, inner, truth.boxes, truth.ignored, corpus.starts, self.sides
         )
         target = ramp(fits, self.fits)
         known = (corpus.zone(places.scenes, inner) == self.zone) & ~doubtful

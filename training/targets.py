@@ -7,16 +7,23 @@ from skysift.geometry.jit import compiled
 from skysift.schemas.values import Array
 
 NOTHING = -1
+ANY_SIDE = (0.0, np.inf)
 
 
 @compiled
 def best_fits(
-    scenes: Array, inner: Array, truth: Array, ignored: Array, starts: Array
+    scenes: Array,
+    inner: Array,
+    truth: Array,
+    ignored: Array,
+    starts: Array,
+    sides: tuple[float, float],
 ) -> tuple[Array, Array, Array]:
     """For each square (centre and side of the object that it would fit best), the nearest label.
 
     Returns the label's row or NOTHING; the fit, as the IoU of the square with the label's own
-    square; and whether the square lies on an ignored label.
+    square; and whether the square lies on an ignored label. A label's side is taken to be within
+    `sides`.
     """
     rows = np.full(len(scenes), NOTHING)
     fits = np.zeros(len(scenes))
@@ -27,6 +34,7 @@ def best_fits(
         own[0], own[1], own[2], own[3] = x - side / 2, y - side / 2, x + side / 2, y + side / 2
         for j in range(starts[scenes[i]], starts[scenes[i] + 1]):
             half = max(truth[j, 2] - truth[j, 0], truth[j, 3] - truth[j, 1]) / 2
+            half = min(max(half, sides[0] / 2), sides[1] / 2)
             cx, cy = (truth[j, 0] + truth[j, 2]) / 2, (truth[j, 1] + truth[j, 3]) / 2
             if abs(cx - x) >= half + side / 2 or abs(cy - y) >= half + side / 2:
                 continue

@@ -23,7 +23,8 @@ def _text(value: object) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return " ".join(unicodedata.normalize("NFC", str(value)).split())
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    return text if text.isprintable() else "".join(c for c in text if unicodedata.category(c) != "Cc")
 
 
 def _near_unique(values: list[str], certain: bool) -> bool:
@@ -87,7 +88,8 @@ def name_classes(layers: Sequence[Layer], column: str | None, notes: list[str]) 
         spelling.setdefault(name.casefold(), name)
     if len(spelling) > limits.CLASSES:
         raise LimitError(f"The labels have {len(spelling)} classes; the limit is {limits.CLASSES}.")
-    spelling[""] = "" if len(spelling) > 1 else next(iter(spelling.values()), DEFAULT_CLASS)
+    several = len(spelling) > 1 or (spelling and not tables)
+    spelling[""] = "" if several else next(iter(spelling.values()), DEFAULT_CLASS)
     return [[spelling[name.casefold()] for name in group] for group in names]
 
 

@@ -101,6 +101,8 @@ def read_lines(path: str, names: Callable[[str], dict[int, str]]) -> Layer:
                 raise ValueError("YOLO and DOTA lines are mixed")
             layer.spaces = (space,)
             layer.labels.append(_dota(words) if dota else _yolo(words, names(files.parent(path))))
+        except InputError:  # from the file of names
+            raise
         except (ValueError, OverflowError) as error:
             raise InputError(f"{path}, line {number}: {first_line(error)}.") from error
     layer.spaces = layer.spaces or (PIXELS,)

@@ -14,6 +14,9 @@ from skysift.schemas.errors import InputError
 from skysift.schemas.values import Array, Image
 
 
+FARTHEST = 1e12
+
+
 class OffImagesError(InputError):
     """A layer's labels fall on none of the images."""
 
@@ -36,6 +39,9 @@ def _shapes(layer: Layer) -> tuple[Array, Array, int]:
     is_box = np.array([isinstance(label.geometry, tuple) for label in layer.labels], bool)
     shapes[~is_box] = [x.geometry for x in layer.labels if not isinstance(x.geometry, tuple)]
     corners = np.array([x.geometry for x in layer.labels if isinstance(x.geometry, tuple)], float)
+    numbers = np.append(corners, shapely.get_coordinates(shapes))
+    if not (sound := np.abs(numbers) < FARTHEST).all():
+        raise InputError(f"{layer.path} has the coordinate {numbers[~sound][0]}, which is nowhere.")
     start, end = corners.reshape(-1, 4)[:, :2], corners.reshape(-1, 4)[:, 2:]
     shapes[is_box] = shapely.box(*np.minimum(start, end).T, *np.maximum(start, end).T)
     blank = (shapely.bounds(shapes) == 0).all(axis=1)
@@ -82,7 +88,7 @@ def _in_pixels(image: Image, shapes: Array, space: str) -> Array | None:
 def touches(image: Image, shapes: Array) -> Array:
     bounds = shapely.bounds(shapes)
     inside = (bounds[:, 2:] >= 0) & (bounds[:, :2] <= image.rect[2:])
-    return np.asarray(inside.all(axis=1) & np.isfinite(bounds).all(axis=1))
+    return np.asarray(inside.all(axis=1))
 
 
 def _try_space(

@@ -101,7 +101,7 @@ def _from_wkt(text: str) -> Any:
     if text.startswith(("[", "(")):  # a list of corners, as Python prints one
         xy = [float(number) for number in re.findall(r"-?[\d.]+(?:e[+-]?\d+)?", text)]
         return shapely.MultiPoint(list(zip(xy[::2], xy[1::2], strict=True))).convex_hull
-    with np.errstate(all="ignore"):  # what is not finite is dropped, and counted, later
+    with np.errstate(all="ignore"):  # what is not finite is refused later
         return shapely.from_wkt(text)
 
 

@@ -272,6 +272,7 @@ def test_accents(pair, encoding, name):
     ("text", "cause"),
     [
         (HEADER + 'a.tif,"1,234",2,30,40,car\n', "thousands separator"),
+        (HEADER + "a.tif,1,inf,30,40,car\n", "coordinate inf"),
         (HEADER + "a.tif,1,two,30,40,car\n", "line 2"),
         (HEADER + "a.tif,1,5,2,5,30,5,40,5,car\n", "10 cells"),
         ("a.tif,1,2,30,40,car\n", "no header"),

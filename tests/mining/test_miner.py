@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
+from scipy.spatial.distance import pdist
 from scipy.stats import chisquare
 
 from skysift.mining import Mined, Miner, Strategy, TableScorer, WindowScorer, mine, sum_tree
@@ -120,6 +121,11 @@ def test_eight_shards_find_what_one_does(sampling):
     eight = Mined.join(parts)
     assert len(one) == 60 and places(eight[np.argsort(eight.times)[:60]]) == places(one)
     assert places(Miner(TableScorer(tables), replace(strategy, seed=6)).run(60)) != places(one)
+
+
+def test_hard_samples_are_further_apart_than_the_positive_radius():
+    found = Miner(TableScorer([np.ones((150, 150))]), Strategy(radius=0, positive_radius=3)).run()
+    assert pdist(np.column_stack([found.x, found.y])).min() > 3
 
 
 def test_the_learnt_slope_saves_visits_and_keeps_its_share():

@@ -71,7 +71,7 @@ def test_the_device_runner_pools_tiles_in_fixed_batches_and_finds_the_same(eithe
     detector = Detector.load(either_model, "cpu")
     group = [working(detector, field(seed, 300, 260)[0]) for seed in (202, 203, 204)]
     bound, sizes, fetched = BoundBackend(detector.model, "cpu"), defaultdict(list), []
-    bound.batch_sizes, bound.batch = (8, 32), 32
+    bound.batch_sizes = 8, 32
     run_stage, fetch = bound.run, bound.fetch
     bound.run = lambda s, inputs, out: (
         sizes[s].append(len(inputs.get("votes", ()))),
