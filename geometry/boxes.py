@@ -34,7 +34,9 @@ def clipped(boxes: Array, width: float, height: float) -> Array:
 
 def placed(relative: Array, squares: Array) -> Array:
     """Boxes given from the centre of their squares, in sides, to the squares' coordinates."""
-    return np.asarray(relative * squares[:, 2:] + squares[:, (0, 1, 0, 1)])
+    return np.asarray(
+        (relative.reshape(-1, 2, 2) * squares[:, 2:, None] + squares[:, None, :2]).reshape(-1, 4)
+    )
 
 
 def recut(boxes: Array, context: float, windows: Array) -> Array:

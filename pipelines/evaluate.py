@@ -147,6 +147,9 @@ def evaluate(
         _merged(n, views[n], items[n], results[n], manifest.overlap) for n in range(len(views))
     ]
     found, exits = Found.join([m[0] for m in merged]), np.concatenate([m[1] for m in merged])
+    if data.labels.classes:  # the labels of the other classes are gone, so their finds go too
+        chosen = np.isin(found.labels, truth.labels)
+        found, exits = found[chosen], exits[chosen]
     # Distances are compared in working pixels, which are of one size on the ground in every image.
     scales = np.array([view.scale * 2 for view in views])
     reach = 0.0

@@ -32,9 +32,9 @@ class Data:
         stores = [path for path in self.paths if is_store(path)]
         if stores and len(self.paths) > 1:
             raise InputError(f"{stores[0]} is a store, which must be the only data.")
-        if stores and self.labels != LabelOptions():
+        if stores and (self.labels != LabelOptions() or self.resolution):
             raise InputError(
-                f"{stores[0]} is a store, which has its labels; ingest again to change them."
+                f"{stores[0]} is a store, so label options and --resolution go to ingest."
             )
         return stores[0] if stores else None
 

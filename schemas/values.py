@@ -69,7 +69,12 @@ class Rows:
         return len(next(iter(vars(self).values())))
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(*[column[rows] for column in vars(self).values()])
+        columns = vars(self).values()
+        if isinstance(rows, slice):
+            return type(self)(*[column[rows] for column in columns])
+        # Several times faster than indexing each column.
+        index = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return type(self)(*[column.take(index, axis=0) for column in columns])
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -251,7 +251,9 @@ class Fitter:
         tried: dict[tuple[Exit, ...], tuple[float, float]] = {}
         path = tuple(lenient)
         for price in PRICES:
-            for _, turn, side in product(range(2), range(len(path) - 1)[::-1], ("reject", "accept")):
+            for _, turn, side in product(
+                range(2), range(len(path) - 1)[::-1], ("reject", "accept")
+            ):
                 trials = variants(path, turn, side)
                 path = trials[np.argmin([math.log(c) + price * u for c, u in map(spent, trials)])]
             if tried[path][1] > 2:
@@ -262,7 +264,9 @@ class Fitter:
         # The search stops just short of the objects that it happened to see; others lie beyond.
         slack = min(1.5, 5 / math.sqrt(max(self.objects / self.corpus.views, 1)))
         eased = [
-            replace(exit, reject=max(exit.reject - slack, start.reject), accept=exit.accept + slack / 2)
+            replace(
+                exit, reject=max(exit.reject - slack, start.reject), accept=exit.accept + slack / 2
+            )
             for exit, start in zip(path[:-1], lenient, strict=False)
         ]
         return self.simulate([*eased, path[-1]])[0], [*eased, path[-1]]

@@ -24,7 +24,9 @@ def _text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = " ".join(unicodedata.normalize("NFC", str(value)).split())
-    return text if text.isprintable() else "".join(c for c in text if unicodedata.category(c) != "Cc")
+    return (
+        text if text.isprintable() else "".join(c for c in text if unicodedata.category(c) != "Cc")
+    )
 
 
 def _near_unique(values: list[str], certain: bool) -> bool:

@@ -31,6 +31,11 @@ def test_the_model_scores_well_by_class_and_accounts_for_each_stage(model, unsee
     assert json.loads((model / "training.json").read_text())["mining"][0]["visited"] > 0
 
 
+def test_choosing_classes_does_not_make_the_others_false_alarms(model, unseen):
+    summary = evaluate(model, Data.of(unseen, classes=("ring",))).summary
+    assert summary["precision"] > 0.9 and summary["classes"]["cross"]["found"] == 0
+
+
 def test_a_store_evaluates_as_its_images_do(model, store, images):
     stored, loose = (evaluate(model, Data.of(data)).summary for data in (store, images))
     assert stored["classes"] == loose["classes"]
