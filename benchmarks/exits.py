@@ -26,9 +26,11 @@ sys.path.append(str(Path(__file__).parents[1]))
 from tests.runtime.reference import compare_with_equation_7
 
 
-def test_split(detector, data):
+def test_split(detector, data, every=1):
     """The tiles of a one-class set's test split, and its labels in working pixels."""
-    items = read_labelled(Data.of(data / "test", labels=str(data / "test.csv")), no_progress).images
+    items = read_labelled(
+        Data.of(data / "test", labels=str(data / "test.csv")), no_progress
+    ).images[::every]
     views = [detector.view(Source.of(item.image), Settings()) for item in items]
     truth = [
         Truth(

@@ -1,6 +1,8 @@
 """Tables 1 to 3 and Figures 3 to 5 of Pasquet et al., for a model of `--preset paper`.
 
 python benchmarks/svm_paper.py MODEL DATA
+
+It takes every third image of the test split.
 """
 
 import sys
@@ -55,7 +57,7 @@ def seconds_unshared(model, tile):
 def main(model, data):
     detector = Detector.load(model, "cpu")
     manifest = detector.manifest
-    tiles, truth = test_split(detector, Path(data))
+    tiles, truth = test_split(detector, Path(data), every=3)
     (net,), bands = manifest.nets, len(manifest.imagery.bands)
     shares = [costs.relative_costs(net, bands, true)[[0, 2, 4, 6]] for true in (False, True)]
     names = ("Conv1", "Conv3", "Conv5", "FC2")

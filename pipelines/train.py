@@ -108,7 +108,9 @@ class Training:
             scenes = [continuing.with_old_finds(scene, detector, self.absent) for scene in scenes]
         self.trainer = Trainer(
             network.to(self.device),
-            Corpus.build(scenes, manifest, scratch, execution.progress),
+            Corpus.build(
+                scenes, manifest, PRESETS[manifest.preset].views, scratch, execution.progress
+            ),
             PRESETS[manifest.preset],
             recipe.seed,
             recipe.effort,

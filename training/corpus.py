@@ -59,13 +59,20 @@ class Corpus:
 
     @classmethod
     def build(
-        cls, scenes: Sequence[WorkingScene], manifest: Manifest, folder: str, progress: Progress
+        cls,
+        scenes: Sequence[WorkingScene],
+        manifest: Manifest,
+        most_views: int,
+        folder: str,
+        progress: Progress,
     ) -> "Corpus":
         held = [scene for scene in scenes if scene.held_out is not None]
         objects = max(1, sum(len(scene.objects) for scene in held))
         pixels = max(1, sum(scene.shape[0] * scene.shape[1] for scene in held))
         views = int(
-            np.clip(min(-(-VALIDATION_OBJECTS // objects), VALIDATION_PIXELS // pixels), 1, 4)
+            np.clip(
+                min(-(-VALIDATION_OBJECTS // objects), VALIDATION_PIXELS // pixels), 1, most_views
+            )
         )
         ways = [(s, way) for s in scenes for way in range(1 if s.held_out is None else views)]
         shapes = [(s.shape[way & 1], s.shape[1 - (way & 1)], s.shape[2]) for s, way in ways]

@@ -60,6 +60,10 @@ class Preset:
     nets: tuple[NetPlan, ...]
     vote_limits: tuple[float, ...]
     objective: Objective
+    penalty: float
+    """The SVMs' C, for features whose variances sum to 1."""
+    views: int
+    """In how many orientations validation scenes may be seen."""
 
 
 REFERENCE_OBJECTS = 2000
@@ -118,6 +122,8 @@ DEFAULT = Preset(
     ),
     vote_limits=(0, 1, 2, 3),
     objective="cost",
+    penalty=0.3,
+    views=4,
 )
 
 # The paper gives 48 maps for Conv1 and no other size; these come near its Table 1. The third fully
@@ -151,8 +157,12 @@ PAPER = Preset(
             rate=1.5e-3,
         ),
     ),
-    vote_limits=(0, 1, 2, 5, 10, 11, 26, 27),
+    vote_limits=(0, 1, 2, 5, 10, 26),
     objective="f1",
+    # Any stiffer, and the first layer's SVMs rank textured objects below flat ground, so that
+    # equation 6 finds them no threshold to reject at.
+    penalty=3e-4,
+    views=1,
 )
 
 PRESETS: dict[str, Preset] = {preset.name: preset for preset in (DEFAULT, PAPER)}

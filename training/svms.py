@@ -15,9 +15,6 @@ from skysift.schemas.values import Array
 from skysift.training.costs import block_shapes
 from skysift.training.presets import Preset
 
-PENALTY = 0.3
-"""scikit-learn's C for features whose variances sum to 1."""
-
 
 def wire(manifest: Manifest, preset: Preset, rng: np.random.Generator) -> tuple[Svm, ...]:
     """Every SVM, each after those that it reads."""
@@ -47,18 +44,18 @@ def wire(manifest: Manifest, preset: Preset, rng: np.random.Generator) -> tuple[
     return tuple(svms)
 
 
-def _fit(features: Array, is_object: Array) -> Array:
+def _fit(features: Array, is_object: Array, penalty: float) -> Array:
     """Weights, then the bias."""
     mean = features.mean(axis=0)
     spread = max(float(np.sqrt(features.var(axis=0).sum())), 1e-6)
-    svm = LinearSVC(C=PENALTY, dual=False, tol=1e-3, max_iter=100, class_weight="balanced")
+    svm = LinearSVC(C=penalty, dual=False, tol=1e-3, max_iter=100, class_weight="balanced")
     svm.fit((features - mean) / spread, is_object)
     weights = svm.coef_[0] / spread
     return np.append(weights, svm.intercept_[0] - weights @ mean).astype(np.float32)
 
 
 def fit_svms(
-    svms: Sequence[Svm], net: int, taps: Sequence[Array], is_object: Array
+    svms: Sequence[Svm], net: int, taps: Sequence[Array], is_object: Array, penalty: float
 ) -> dict[int, Array]:
     """The weights of one net's SVMs, layer by layer. `taps` are (N, maps, side, side) a block."""
     weights: dict[int, Array] = {}
@@ -70,7 +67,7 @@ def fit_svms(
             features = np.column_stack([outputs[other] for other in svm.inputs])
         else:
             features = taps[svm.block][:, svm.maps].reshape(len(is_object), -1)
-        weights[number] = _fit(features, is_object)
+        weights[number] = _fit(features, is_object, penalty)
         outputs[number] = expit(features @ weights[number][:-1] + weights[number][-1])  # equation 4
 
     with warnings.catch_warnings(), ThreadPoolExecutor(cores()) as pool:

@@ -131,7 +131,7 @@ class Trainer:
             batch = batch[(batch.weight > 0) & (np.abs(batch.target - 0.5) >= 0.25)]
             taps = network.taps(net, batch.pixels)
             network.svm_weights |= svms.fit_svms(
-                network.manifest.svms, net, taps, batch.target > 0.5
+                network.manifest.svms, net, taps, batch.target > 0.5, self.preset.penalty
             )
         self.progress(step, len(nets), len(nets))
 
