@@ -13,7 +13,6 @@ from skysift.formats.labels.references import ImageIndex
 from skysift.schemas.errors import InputError
 from skysift.schemas.values import Array, Image
 
-
 FARTHEST = 1e12
 
 
