@@ -94,5 +94,6 @@ def test_nothing_in_an_upload_opens_a_path_or_url(client, tmp_path):
             disguised = tagged.read_bytes().replace(b'domain="OVERVIEWS"', b"DoMaIn='overviews'")
             for upload in (vrt.encode(), tagged.read_bytes(), disguised, str(target).encode()):
                 assert client.post("/detect", content=upload).status_code == 400
+            tagged.unlink()  # GDAL would open it, and its overview, to write over it
         listener.shutdown()
     assert not asked
