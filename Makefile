@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test pytest lint
 
 demo: $(VENV)/.train
 	$(BIN)/skysift demo --overwrite
 
-test: lint
-	$(BIN)/python -m pytest
+test: $(VENV)/.dev
+	$(MAKE) --jobs 2 --output-sync lint pytest
+
+# With one thread, the models that the tests train do not depend on the machine's cores.
+pytest: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest
 
 # mypy cannot follow the editable install, so it is shown the checkout under the package's name.
 lint: $(VENV)/.dev
