@@ -206,6 +206,7 @@ def scan_tasks(detector: Detector, tasks: Sequence[Task], settings: Settings) ->
                 if tile.valid is None or tile.valid.any():
                     read.append(number)
                     yield tile
+                del tile, loaded
 
     found, counts = detector.scan(stream(), settings)
     for number, detections in zip(read, found, strict=True):

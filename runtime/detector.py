@@ -185,6 +185,7 @@ class Detector:
         for tile in stream:
             group.append(tile)
             pixels += tile.rect.width * tile.rect.height
+            del tile
             if pixels >= self.backend.group:
                 yield group
                 group, pixels = [], 0
@@ -202,6 +203,7 @@ class Detector:
             table = Detections(windows.boxes, windows.scores, windows.labels)
             found += [table[kept & (windows.tiles == number)] for number in range(len(group))]
             counts += run.counts
+            del run, group  # or their pixels would stay while the next tile is read
         return found, counts
 
     def merge(self, view: View, parts: Sequence[Detections]) -> Detections:
