@@ -1,7 +1,6 @@
 """Small synthetic imagery with known objects, and ways to run the command."""
 
 import csv
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -119,8 +118,3 @@ def skysift(*arguments, check=True, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, done.stderr
     return done
-
-
-def summary(*arguments):
-    split = arguments.index("--") if "--" in arguments else len(arguments)
-    return json.loads(skysift(*arguments[:split], "--json", *arguments[split:]).stdout)

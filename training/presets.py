@@ -74,7 +74,7 @@ def _committee(maps: int) -> Wiring:
 
 
 # Map counts are multiples of 16, which onnxruntime's CPU convolutions work in, and no
-# layer is padded: on maps this small the borders would take as long as the rest.
+# layer is padded: on maps this small borders are slow.
 DEFAULT = Preset(
     name="default",
     stride=8,
