@@ -111,10 +111,27 @@ def _normalised(blocks):
     return blocks
 
 
+@compiled
+def _vote(response, sums, spread, corners, weights, threshold, below, above):
+    """Add one stump's vote at every position."""
+    width = response.shape[1]
+    values = np.empty(width, np.int32)
+    for y in range(len(response)):
+        values[:] = 0
+        for k in range(len(weights)):
+            row, weight = sums[y + corners[k, 0], corners[k, 1] :], weights[k]
+            for x in range(width):
+                values[x] += weight * row[x]
+        for x in range(width):
+            response[y, x] += above if values[x] > threshold * spread[y, x] else below
+
+
 class Haar:
-    """Viola and Jones's features on a window of unit variance, and 100 boosted stumps."""
+    """Viola and Jones's features on a window of unit variance, and boosted stumps."""
 
     window, positive_radius = (24, 24), 0
+    stumps, tried = 300, 20
+    """Each stump is the best of so many features."""
 
     def __init__(self):
         rectangles, _ = haar_like_feature_coord(
@@ -147,7 +164,9 @@ class Haar:
 
     def fit(self, features, is_object):
         boost = AdaBoostClassifier(
-            DecisionTreeClassifier(max_depth=1, max_features=60), n_estimators=100, random_state=0
+            DecisionTreeClassifier(max_depth=1, max_features=self.tried),
+            n_estimators=self.stumps,
+            random_state=0,
         )
         boost.fit(features, is_object)
         return [
@@ -172,13 +191,9 @@ class Haar:
         spread = (np.sqrt(np.maximum(energy / 576 - (total / 576) ** 2, 0)) + 1).astype(np.float32)
         response = np.zeros((height, width), np.float32)
         for feature, threshold, below, above in classifier:
-            weights = self.corners[feature]
-            value = sum(
-                int(weights[r, c]) * sums[r : r + height, c : c + width]
-                for r, c in np.argwhere(weights)
-            )
-            response += np.float32(below) + np.float32(above - below) * (
-                value > np.float32(threshold) * spread
+            at = np.argwhere(weights := self.corners[feature])
+            _vote(
+                response, sums, spread, at, weights[*at.T].astype(np.int32), threshold, below, above
             )
         return response
 

@@ -15,6 +15,7 @@ import cv2
 import matplotlib
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+CORES = len(os.sched_getaffinity(0))
 
 
 def offline_yolo(work: Path):
@@ -68,8 +69,8 @@ def train(work: Path, data: Path, minutes: float) -> None:
     import torch
 
     names = write_set(data, work)
-    # Ultralytics leaves a core idle on a CPU; give it both.
-    model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count()))
+    # Ultralytics leaves a core idle on a CPU; give it all that this process may use.
+    model.add_callback("on_train_start", lambda _: torch.set_num_threads(CORES))
     model.train(
         data=str(work / "data.yaml"), time=minutes / 60, imgsz=640, batch=4, nbs=4, cache="ram",
         pretrained=False, amp=False, val=False, plots=False, flipud=0.5, device="cpu",

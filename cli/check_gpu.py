@@ -11,7 +11,7 @@ def check_gpu(model: options.Model, inputs: options.Inputs, as_json: options.Jso
     from skysift.pipelines.inputs import Data
     from skysift.runtime import Detector
 
-    gpu, cpu = Detector.load(model, "cuda"), Detector.load(model, "cpu")
+    gpu, cpu = Detector.load(model, "cuda"), Detector.load(model, "cpu", int8=False)
     with console.running((), "cuda") as execution:
         summary = compare(gpu, cpu, Data.of(*inputs), execution)
     console.report(summary, as_json, console.table([summary]))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from skysift.schemas.values import Device
 
 EXTRAS = {
-    "train": ("torch", "sklearn", "onnx", "safetensors"),
+    "train": ("torch", "sklearn", "onnx", "safetensors", "jinja2", "matplotlib"),
     "serve": ("fastapi", "uvicorn", "prometheus_client"),
 }
 LOG_EVERY = 10
@@ -109,6 +109,16 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
 def label_lines(summary: Mapping[str, Any]) -> list[str]:
     repairs = "; ".join(f"{count:,} {what}" for what, count in summary["repairs"].items())
     return [f"Labels: {repairs}."] * bool(repairs) + [f"Note: {note}" for note in summary["notes"]]
+
+
+def report_lines(summary: Mapping[str, Any]) -> list[str]:
+    lines = [f"Look at {summary['report']}."] if "report" in summary else []
+    if layer := summary.get("missing_labels_layer"):
+        lines.append(
+            f"{summary['likely_missing_labels']:,} detections may be objects with no label. Delete "
+            f"the wrong ones from {layer}, and train with --add-labels and that file."
+        )
+    return lines
 
 
 def report(summary: Mapping[str, Any], as_json: bool, *lines: str) -> None:

@@ -22,10 +22,8 @@ def demo(
 ) -> None:
     """Draw a synthetic cemetery, train on it, and find the tombs in a part never seen."""
     console.require("demo", "train")
-    import cv2
-
     from skysift.cli.cemetery import METRES, Cemetery
-    from skysift.evaluation.pictures import draw_boxes
+    from skysift.evaluation.pictures import PALETTE, Marks, draw
     from skysift.formats import files
     from skysift.pipelines import train as training
     from skysift.pipelines.detect import detect
@@ -47,17 +45,16 @@ def demo(
                 folder / "train" / f"scene{seed}.tif", 2 * seed * SIDE * METRES
             )
             execution.progress("Drawing cemeteries", seed + 1, TRAINING_SCENES)
-        (unseen := Cemetery(TRAINING_SCENES, 1400)).save(scene, -2 * SIDE * METRES)
+        Cemetery(TRAINING_SCENES, 1400).save(scene, -2 * SIDE * METRES)
         trained = training.train(
             Data.of(folder / "train"), model, training.Recipe(effort=EFFORT), execution, True
         )
         detect(model, Data.of(scene), layer, execution=execution, overwrite=True)
-        result = evaluate(model, Data.of(scene), execution=execution)
+        result = evaluate(model, Data.of(scene), execution=execution, report=folder / "report.html")
     scores = result.summary
     shown = result.found.boxes[result.found.scores >= scores["threshold"]]
-    picture.write_bytes(
-        cv2.imencode(".png", draw_boxes(unseen.pixels, shown)[..., ::-1])[1].tobytes()
-    )
+    (view,) = result.views
+    draw(view, view.rect, [Marks(shown, PALETTE[0])], 1 / view.scale[0]).save(picture)
     console.report(
         {
             "synthetic": True,
@@ -70,6 +67,6 @@ def demo(
         *train.summary_lines(trained, str(model)),
         f"In the unseen scene: {scores['found']} found of {scores['objects']} tombs, "
         f"precision {scores['precision']:.3f}, recall {scores['recall']:.3f}.",
-        f"Look at {picture}, or open {layer} over {scene} in QGIS.",
+        f"Look at {picture} and {scores['report']}, or open {layer} over {scene} in QGIS.",
         "This imagery is synthetic: the figures say nothing of accuracy on real images.",
     )

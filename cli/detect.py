@@ -19,6 +19,9 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
         f"Wrote {summary['output']}: {summary['detections']:,} objects in "
         f"{summary['images'] - summary['failed']:,} images ({summary['megapixels']:,} Mpx, "
         f"{summary['seconds']} s, device: {summary['device']}).",
+        f"Drew {summary['pictures']:,} pictures in {summary['preview']}."
+        if "preview" in summary
+        else "",
         console.table([{"class": k, "count": v} for k, v in classes.items() if len(classes) > 1]),
         console.table(summary.get("areas", [])),
     ]
@@ -33,6 +36,9 @@ def detect(
         Option("--output", "-o", help="A .gpkg, .geojson, .parquet, .json (COCO) or .csv file."),
     ] = None,
     threshold: options.Threshold = None,
+    preview: Annotated[
+        bool, Option("--preview", help="Also draw the boxes on pictures, in OUTPUT.preview/.")
+    ] = False,
     area: Annotated[str | None, Option(help="Scan only these polygons, and count in each.")] = None,
     mosaic: Annotated[bool, Option("--mosaic", help="Files that overlap are one survey.")] = False,
     separate: Annotated[bool, Option("--separate", help="Scan each file alone.")] = False,
@@ -78,9 +84,9 @@ def detect(
 
     if mosaic and separate:
         raise InputError("Pass --mosaic or --separate, not both.")
-    if watch and (mosaic or area or dry_run or status):
+    if watch and (mosaic or area or dry_run or status or preview):
         raise InputError(
-            "--watch takes each file alone: no --mosaic, --area, --dry-run or --status."
+            "--watch takes each file alone: no --mosaic, --area, --dry-run, --status or --preview."
         )
     if kind and not watch:
         raise InputError(
@@ -106,7 +112,15 @@ def detect(
             return
         else:
             summary = job.detect(
-                model, Data.of(*inputs), output, settings, scope, execution, overwrite, status
+                model,
+                Data.of(*inputs),
+                output,
+                settings,
+                scope,
+                execution,
+                overwrite,
+                status,
+                preview,
             )
     if dry_run:
         console.report(

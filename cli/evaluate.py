@@ -28,6 +28,7 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
         + "\n",
         console.table(summary["stages"]),
         *console.label_lines(summary),
+        *console.report_lines(summary),
     ]
 
 
@@ -36,8 +37,12 @@ def evaluate(
     inputs: options.Inputs,
     labels: options.Labels = None,
     threshold: options.Threshold = None,
+    report: Annotated[
+        str | None, Option(help="Write curves, scenes and mistakes to this .html file.")
+    ] = None,
     device: options.Device = "auto",
     as_json: options.Json = False,
+    added: options.AddedLabels = None,
     layer: options.Layer = None,
     class_column: options.ClassColumn = None,
     classes: options.Classes = None,
@@ -58,8 +63,10 @@ def evaluate(
     from skysift.pipelines import evaluate as job
     from skysift.runtime.detector import Settings
 
-    data = options.labelled_data(inputs, labels, layer, class_column, classes, area, resolution)
+    data = options.labelled_data(
+        inputs, labels, added, layer, class_column, classes, area, resolution
+    )
     settings = Settings(threshold, vote_limit, not no_early_exit, options.listed(bands), resolution)
     with console.running((), device) as execution:
-        summary = job.evaluate(model, data, settings, execution, distance).summary
+        summary = job.evaluate(model, data, settings, execution, distance, report).summary
     console.report(summary, as_json, *summary_lines(summary))

@@ -13,6 +13,7 @@ def ingest(
     output: Annotated[str, Option("--output", "-o", help="The store to write.")],
     labels: options.Labels = None,
     backgrounds: options.Backgrounds = None,
+    added: options.AddedLabels = None,
     layer: options.Layer = None,
     class_column: options.ClassColumn = None,
     classes: options.Classes = None,
@@ -24,7 +25,9 @@ def ingest(
     """Write images and labels to a Parquet store."""
     from skysift.pipelines import ingest as job
 
-    data = options.labelled_data(images, labels, layer, class_column, classes, area, resolution)
+    data = options.labelled_data(
+        images, labels, added, layer, class_column, classes, area, resolution
+    )
     with console.running(context.obj, "cpu") as execution:
         summary = job.ingest(data, output, execution, overwrite, backgrounds or ())
     console.report(

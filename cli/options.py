@@ -33,6 +33,14 @@ Backgrounds = Annotated[
 Labels = Annotated[
     str | None, Option(help="A label file or folder. Default: labels beside the images.")
 ]
+AddedLabels = Annotated[
+    list[str] | None,
+    Option(
+        "--add-labels",
+        help="A file of more labels, such as a report's missing labels. May be repeated.",
+        rich_help_panel=LABELS,
+    ),
+]
 Layer = Annotated[str | None, Option(help="Which layer of a GeoPackage.", rich_help_panel=LABELS)]
 ClassColumn = Annotated[
     str | None, Option(help="The column that holds the class.", rich_help_panel=LABELS)
@@ -75,6 +83,7 @@ def listed(text: str | None) -> tuple[str, ...]:
 def labelled_data(
     paths: list[str],
     labels: str | None,
+    added: list[str] | None,
     layer: str | None,
     class_column: str | None,
     classes: str | None,
@@ -91,4 +100,5 @@ def labelled_data(
         class_column=class_column,
         classes=listed(classes),
         area=area,
+        added=tuple(added or ()),
     )

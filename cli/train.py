@@ -23,6 +23,7 @@ def summary_lines(summary: Mapping[str, Any], output: str) -> list[str]:
         f"{checked['precision']:.3f} and recall {checked['recall']:.3f} "
         f"at a score of {checked['threshold']:.2f}.",
         *console.label_lines(summary),
+        *console.report_lines(summary),
     ]
 
 
@@ -37,10 +38,15 @@ def train(
         list[str] | None, Option(help="Samples from skysift mine. May be repeated.")
     ] = None,
     effort: Annotated[float, Option(help="Train this many times as long.")] = 1,
+    report: Annotated[
+        str | None, Option(help="Where to write the report. Default: OUTPUT.report.html.")
+    ] = None,
+    no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
+    added: options.AddedLabels = None,
     layer: options.Layer = None,
     class_column: options.ClassColumn = None,
     classes: options.Classes = None,
@@ -73,7 +79,9 @@ def train(
     from skysift.formats.files import absolute
     from skysift.pipelines import train as job
 
-    data = options.labelled_data(inputs, labels, layer, class_column, classes, area, resolution)
+    data = options.labelled_data(
+        inputs, labels, added, layer, class_column, classes, area, resolution
+    )
     recipe = job.Recipe(
         preset=preset,
         effort=effort,
@@ -87,5 +95,6 @@ def train(
         negatives=negatives,
     )
     with console.running(context.obj, device) as execution:
-        summary = job.train(data, output, recipe, execution, overwrite)
+        page = None if no_report else report or f"{absolute(output)}.report.html"
+        summary = job.train(data, output, recipe, execution, overwrite, page)
     console.report(summary, as_json, *summary_lines(summary, output))

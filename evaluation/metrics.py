@@ -52,15 +52,19 @@ class Judged:
     objects: Array
     """How many there are to find, by class."""
 
-    def average_precision(self, label: int, points: Array = RECALL_POINTS) -> Array:
-        """One value a level, from the precision at these recalls."""
+    def precisions(self, label: int, points: Array = RECALL_POINTS) -> Array:
+        """(levels, points): the best precision at each of these recalls or beyond."""
         values = []
         for verdicts in self.verdicts[:, self.labels == label]:
             hits = np.cumsum(verdicts[verdicts != IGNORED])
             precision = hits / np.arange(1, len(hits) + 1)
             envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
-            values.append(envelope[np.searchsorted(hits / self.objects[label], points)].mean())
+            values.append(envelope[np.searchsorted(hits / self.objects[label], points)])
         return np.array(values)
+
+    def average_precision(self, label: int, points: Array = RECALL_POINTS) -> Array:
+        """One value a level."""
+        return np.asarray(self.precisions(label, points).mean(axis=1))
 
     def mean_average_precision(self, points: Array = RECALL_POINTS) -> Array:
         """One value a level, over the classes that have objects."""
@@ -126,10 +130,16 @@ def judge(
     return Judged(order, found.scores, found.labels, verdicts, first, objects)
 
 
-def covered(truth: Truth, boxes: Array, images: Array, level: float, distance: float = 0) -> Array:
-    """Which labels have a box of any class near them."""
-    never = np.zeros(len(boxes), bool)
-    matches = match(truth.boxes, truth.images, boxes, images, never, (level,), distance)
+def covered(
+    truth: Truth, boxes: Array, images: Array, level: float, distance: float = 0, many: bool = False
+) -> Array:
+    """Which labels have a box of any class near them.
+
+    If a box may cover `many`, `level` is the share of a label that lies in it, not their IoU.
+    """
+    matches = match(
+        truth.boxes, truth.images, boxes, images, np.full(len(boxes), many), (level,), distance
+    )
     return np.asarray(matches[0] != UNMATCHED)
 
 

@@ -43,7 +43,11 @@ class Graph:
         array = np.asarray(value)
         if array.dtype.kind in "if":
             array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
+        return self.constant(array)
+
+    def constant(self, value: Array | np.generic) -> str:
+        """A constant that keeps its own type."""
+        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
         return self.constants[-1].name
 
     def __call__(self, operator: str, *operands: Operand, **attributes: Any) -> str:

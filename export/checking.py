@@ -11,7 +11,9 @@ from skysift.geometry.pyramid import Pyramids
 from skysift.runtime.backends import HostBackend
 from skysift.runtime.model import Model
 from skysift.runtime.runner import OUTPUTS
+from skysift.runtime.sessions import open_session
 from skysift.schemas.errors import ModelError
+from skysift.schemas.manifest import Manifest
 from skysift.schemas.values import Array, Rect
 from skysift.training import votes
 from skysift.training.cnn import CLASSES, corners
@@ -20,24 +22,41 @@ from skysift.training.pruning import plan_work
 
 LATTICE = Rect(0, 0, 9, 7)
 TOLERANCE = 2e-3
+INTEGER_TOLERANCE = 0.2
+"""The root mean square of what 8-bit layers do to the margins, whose unit is the SVMs' own."""
 
 
-def _ground(bands: int) -> Array:
-    """Blotches of every size, so that features of every size respond."""
-    rng = np.random.default_rng(0)
+def _ground(manifest: Manifest, grain: float = 25) -> tuple[Pyramids, Array]:
+    """Blotches of every size, so that features of every size respond, and LATTICE's squares."""
+    rng, bands = np.random.default_rng(0), len(manifest.imagery.bands)
     layers = [
-        rng.normal(0, 25, (256 // n, 256 // n, bands)).repeat(n, 0).repeat(n, 1) for n in (1, 4, 16)
+        rng.normal(0, spread, (256 // n, 256 // n, bands)).repeat(n, 0).repeat(n, 1) for n, spread in ((1, grain), (4, grain), (16, 25))
     ]
-    return np.asarray(np.clip(120 + sum(layers), 0, 255), np.uint8)
+    pixels = np.asarray(np.clip(120 + sum(layers), 0, 255), np.uint8)
+    index = np.arange(LATTICE.width * LATTICE.height)
+    return Pyramids.of([pixels], 1), tiles.window_squares(manifest.scan, 0, LATTICE, index)
+
+
+def faithful(network: Network, number: int, graph: bytes) -> bool:
+    """Whether a stage's 8-bit graph gives nearly the margins that Torch does."""
+    manifest, stage = network.manifest, network.manifest.stages[number]
+    pyramids, squares = _ground(manifest, grain=4)  # as in imagery; more would saturate the bytes
+    crops = pyramids.cut(np.zeros(len(squares), np.int64), squares, manifest.nets[stage.net].size)
+    inputs = (
+        {"pixels": pyramids.region(0, 0, tiles.pixels_under(manifest.scan, LATTICE))}
+        if stage.reads == "dense"
+        else {"pixels": crops, "votes": np.zeros(len(crops), np.float32)}
+    )
+    (got,) = open_session(graph).run(["margins"], inputs | {"limit": np.array(1, np.float32)})
+    wanted = network.read_crops(stage.net, crops).margins[:, [v.svm for v in stage.voters]]
+    return bool(np.sqrt(np.mean((got.T - wanted) ** 2)) < INTEGER_TOLERANCE)
 
 
 def check(network: Network, model: Model) -> None:
     """Raise ModelError unless each graph gives what Torch gives, window by window."""
-    manifest, backend = network.manifest, HostBackend(model)
-    scan = manifest.scan
-    pyramids = Pyramids.of([_ground(len(manifest.imagery.bands))], 1)
-    count = LATTICE.width * LATTICE.height
-    squares = tiles.window_squares(scan, 0, LATTICE, np.arange(count))
+    manifest, backend = network.manifest, HostBackend(model, int8=False)
+    scan, (pyramids, squares) = manifest.scan, _ground(manifest)
+    count = len(squares)
     carry: Any = None
     for number, (stage, work) in enumerate(
         zip(manifest.stages, plan_work(manifest, network.pruned_heads), strict=True)

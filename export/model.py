@@ -2,8 +2,9 @@
 
 import hashlib
 
-from skysift.export.checking import check
+from skysift.export.checking import check, faithful
 from skysift.export.device import device_graphs
+from skysift.export.integer import IntegerStageBuilder, can_be_integer
 from skysift.export.stage import StageBuilder
 from skysift.formats import files
 from skysift.runtime.model import Model
@@ -13,17 +14,25 @@ from skysift.training.pruning import plan_work
 
 
 def export(network: Network) -> Model:
-    """The graphs, checked against Torch. Raises ModelError on a mismatch."""
+    """The graphs, checked against Torch. Raises ModelError on a mismatch.
+
+    A stage that 8 bits cannot do justice to has only its float graph.
+    """
     manifest = network.manifest
     graphs, stages = device_graphs(len(manifest.imagery.bands)), []
-    for number, work in enumerate(plan_work(manifest, network.pruned_heads)):
+    plans = plan_work(manifest, network.pruned_heads)
+    for number, work in enumerate(plans):
         stage = manifest.stages[number]
         graphs[stage.file], multiply_adds = StageBuilder(network, number, work).build()
         stages.append(stage.model_copy(update={"multiply_adds": multiply_adds}))
     network.revise(stages=tuple(stages))
-    model = Model(network.manifest, graphs)
-    check(network, model)
-    return model
+    check(network, Model(network.manifest, graphs))
+    if can_be_integer(network):
+        for number, (stage, work) in enumerate(zip(stages, plans, strict=True)):
+            graph = IntegerStageBuilder(network, number, work).build()[0]
+            if faithful(network, number, graph):
+                graphs[stage.integer_file] = graph
+    return Model(network.manifest, graphs)
 
 
 def write_model(network: Network, path: str, extras: dict[str, bytes] | None = None) -> None:

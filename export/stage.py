@@ -87,6 +87,10 @@ class StageBuilder:
         strides = [self.manifest.scan.stride // self.step] * 2
         return g("Reshape", g("Conv", tap, kernels, bias, strides=strides), [len(weights), -1])
 
+    def _features(self, maps: str) -> str:
+        """(windows, values) floats."""
+        return self.g("Flatten", maps)
+
     def _head(self) -> tuple[Array, Array]:
         """Box and classes. The SVMs take the place of the head's own score."""
         if self.work.maps is not None:
@@ -224,7 +228,7 @@ class StageBuilder:
         g.output("label", label, np.int64, ["kept"])
         g.output("box", g("Mul", box, 1 / self.cnn.spec.context), np.float32, ["kept", 4])
         if not self.dense:
-            carry = of_kept(g("Flatten", tap if self.work.carried_out is None else trunk))
+            carry = of_kept(self._features(tap if self.work.carried_out is None else trunk))
             if self.work.carried_out:
                 margins = of_kept(g("Transpose", self._margins_of(self.work.carried_out)))
                 carry = g("Concat", carry, margins, axis=1)

@@ -12,6 +12,8 @@ from skysift.schemas.tables import STORE_FILE
 IMAGE_SUFFIXES = frozenset(
     {".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2", ".j2k", ".vrt", ".webp", ".bmp", ".img"}
 )
+PREVIEW_FILE = "_skysift_preview"
+"""Marks a folder of pictures with boxes drawn on them."""
 
 
 def is_store(path: str) -> bool:
@@ -33,15 +35,21 @@ def _listed(path: str) -> list[str]:
     return paths
 
 
+def _images_in(folder: str) -> list[str]:
+    """Pictures that skysift drew are passed over, or a second run would scan the first's."""
+    paths = files.listing(folder)
+    drawn = {files.parent(path) for path in paths if files.name(path) == PREVIEW_FILE}
+    return [path for path in paths if is_image(path) and files.parent(path) not in drawn]
+
+
 def _expand(path: str) -> list[str]:
     if files.is_folder(path):
-        found = list(filter(is_image, files.listing(path)))
+        found = _images_in(path)
     elif files.exists(path):
         found = _listed(path) if files.suffix(path) in (".txt", ".lst") else [path]
     elif any(wildcard in path for wildcard in "*?["):
         matches = files.glob(path)
-        found = [p for m in matches for p in ([m] if is_image(m) else files.listing(m))]
-        found = list(filter(is_image, found))
+        found = [p for m in matches for p in ([m] if is_image(m) else _images_in(m))]
     else:
         raise MissingFileError(f"{path} does not exist.")
     if not found:

@@ -6,10 +6,11 @@ import numpy as np
 
 from skysift.formats import files
 from skysift.formats.store import read_summary, read_table
+from skysift.geometry.resampling import resample
 from skysift.schemas import tables
 from skysift.schemas.errors import InputError
 from skysift.schemas.manifest import Manifest
-from skysift.schemas.values import Array, Rows
+from skysift.schemas.values import Array, Rect, Rows
 
 PATCH_CONTEXT = 1.5
 """A sample's pixels cover this many times the last net's square, to leave room to turn it."""
@@ -21,7 +22,7 @@ def patch_side(manifest: Manifest) -> int:
 
 
 def patch_kind(manifest: Manifest) -> dict[str, object]:
-    """What must agree for one model's samples to mean the same to another."""
+    """All but the side must agree for one model's samples to mean the same to another."""
     imagery = manifest.imagery
     return {"side": patch_side(manifest), "bands": list(imagery.bands), "dtype": imagery.dtype}
 
@@ -38,16 +39,17 @@ class Samples(Rows):
     def load(cls, path: files.Location, manifest: Manifest) -> "Samples":
         folder = files.absolute(path)
         summary = read_summary(folder, tables.SAMPLES_FILE, tables.SAMPLES_FORMAT)
-        if summary.get("patch") != patch_kind(manifest):
+        patch, side = summary.get("patch"), patch_side(manifest)
+        if not isinstance(patch, dict) or patch | {"side": side} != patch_kind(manifest):
             raise InputError(
                 f"{folder} was mined for another kind of model: its patches are "
-                f"{summary.get('patch')}, and this one needs {patch_kind(manifest)}."
+                f"{patch}, and this one needs {patch_kind(manifest)}."
             )
         table = read_table(f"{folder}/{TABLE_FILE}", ["pixels", "score", "background"])
-        side, bands = patch_side(manifest), len(manifest.imagery.bands)
-        pixels = np.frombuffer(b"".join(table["pixels"].to_pylist()), np.uint8)
-        return cls(
-            pixels.reshape(len(table), side, side, bands),
-            table["score"].to_numpy(),
-            table["background"].to_numpy(),
-        )
+        stored, bands = patch["side"], len(manifest.imagery.bands)
+        pixels = np.empty((len(table), side, side, bands), np.uint8)
+        whole, wanted = Rect(0, 0, stored, stored), Rect(0, 0, side, side)
+        for row, data in enumerate(table["pixels"].to_pylist()):
+            own = np.frombuffer(data, np.uint8).reshape(stored, stored, bands)
+            pixels[row] = resample(own, whole, wanted, (side / stored,) * 2)
+        return cls(pixels, table["score"].to_numpy(), table["background"].to_numpy())

@@ -6,10 +6,10 @@ Everything outside an image is 0, as is nodata: the nets meet both as the same b
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from skysift.geometry.jit import compiled
+from skysift.geometry.lanes import LANES, blend, move
 from skysift.schemas.values import Array, Rect
 
 SUBPIXELS = 256
@@ -31,16 +31,31 @@ def layout(shapes: Sequence[tuple[int, ...]], depth: int) -> tuple[Array, int]:
     return table, end
 
 
+@compiled
+def _halve(rows: Array, out: Array, bands: tuple[int, ...]) -> None:
+    wide, length = np.uint64(len(bands)), np.uint64(rows.shape[1])
+    sums = np.zeros(rows.shape[1] + 2 * len(bands), np.uint16)
+    means = np.zeros(rows.shape[1] + LANES, np.uint8)
+    packed = np.empty(out.shape[1] + LANES, np.uint8)
+    for y in range(len(out)):
+        upper, lower = rows[2 * y], rows[min(2 * y + 1, len(rows) - 1)]
+        inside = np.uint8(255 if 2 * y + 1 < len(rows) else 0)
+        for i in range(length):
+            sums[i] = upper[i] + (lower[i] & inside)
+        # Twice the means that are wanted, since only a run with no gaps vectorises.
+        for i in range(length):
+            means[i] = np.uint16(sums[i] + sums[i + wide] + 2) >> 2
+        for x in range(out.shape[1] // len(bands)):
+            for band in range(0, len(bands), LANES):
+                move(packed, x * len(bands) + band, means, 2 * x * len(bands) + band)
+        row = out[y]
+        for i in range(np.uint64(len(row))):
+            row[i] = packed[i]
+
+
 def halve(pixels: Array, out: Array) -> None:
     """The rounded mean of each 2×2 pixels; an odd last row or column is averaged with black."""
-    height, width, bands = pixels.shape
-    if height % 2 or width % 2:
-        pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)))
-    if bands in (1, 3, 4):  # the counts for which OpenCV has an exact and fast path
-        cv2.resize(pixels, out.shape[1::-1], out, interpolation=cv2.INTER_AREA)
-    else:
-        blocks = pixels.reshape(len(out), 2, -1, 2, bands)
-        out[:] = (blocks.sum(axis=(1, 3), dtype=np.uint16) + 2) >> 2
+    _halve(pixels.reshape(len(pixels), -1), out.reshape(len(out), -1), (0,) * out.shape[2])
 
 
 def plan(table: Array, images: Array, squares: Array, size: int) -> tuple[Array, Array]:
@@ -62,17 +77,24 @@ def _fixed(position: float) -> int:
 
 @compiled
 def _sample(
-    buffer: Array, levels: Array, frames: Array, turns: Array, out: Array, bands: tuple[int, ...]
-) -> None:
+    base: Array,
+    buffer: Array,
+    levels: Array,
+    frames: Array,
+    turns: Array,
+    size: int,
+    bands: tuple[int, ...],
+) -> Array:
     """`bands` is any tuple that long: its length is a constant to numba, which unrolls the loop."""
-    count, size = out.shape[:2]
-    flat, into = buffer.reshape(-1), out.reshape(-1)
+    into = np.empty(len(frames) * size * size * len(bands) + LANES, np.uint8)
     at, wide = np.uint64(0), np.uint64(len(bands))  # unsigned, to spare the test for negatives
     xs, ys = np.empty(size, np.int64), np.empty(size, np.int64)
-    offsets, shares = np.empty(size, np.uint64), np.empty(size, np.int64)
-    line = np.empty(4 * size * len(bands), np.uint16)
-    for n in range(count):
+    offsets, shares = np.empty(size, np.uint64), np.empty(size, np.int32)
+    line = np.zeros(4 * size * len(bands) + LANES, np.uint16)
+    for n in range(len(frames)):
         first, height, width = levels[n, 0], levels[n, 1], levels[n, 2]
+        flat = (base if first < len(base) else buffer).reshape(-1)
+        first -= 0 if first < len(base) else len(base)
         cx, cy, step = frames[n, 0], frames[n, 1], frames[n, 2]
         below = np.uint64(width) * wide
         for column in range(size):
@@ -96,11 +118,9 @@ def _sample(
                 for i in range(np.uint64(right - left) * wide):
                     line[i] = up * flat[p + i] + down * flat[p + below + i]
                 for column in range(np.uint64(size)):
-                    p, fx = offsets[column], shares[column]
-                    for band in range(len(bands)):
-                        b = np.uint64(band)
-                        total = (256 - fx) * line[p + b] + fx * line[p + wide + b]
-                        into[at + b] = (total + 32768) >> 16
+                    for band in range(0, len(bands), LANES):
+                        p = offsets[column] + np.uint64(band)
+                        blend(into, at + np.uint64(band), line, p, p + wide, shares[column])
                     at += wide
                 continue
             for column in range(size):
@@ -128,6 +148,7 @@ def _sample(
                         total += w11 * flat[r + len(bands)] if bottom and far else 0
                         into[at + np.uint64(band)] = (total + 32768) >> 16
                 at += wide
+    return into[:-LANES].reshape(len(frames), size, size, len(bands))
 
 
 @dataclass
@@ -137,6 +158,8 @@ class Pyramids:
     buffer: Array
     """(pixels, bands) bytes."""
     table: Array
+    base: Array
+    """Pixels that count as coming before the buffer's: none, or an image that was not copied."""
 
     @classmethod
     def build(
@@ -148,20 +171,36 @@ class Pyramids:
     ) -> "Pyramids":
         """`images` are (height, width, bands) bytes and may be decoded one by one as they come."""
         table, pixels = layout(shapes, depth)
-        self = cls(allocate((pixels, shapes[0][2])), table)
+        self = cls(buffer := allocate((pixels, shapes[0][2])), table, buffer[:0])
         for i, image in enumerate(images):
             self.level(i, 0)[:] = image
-            for level in range(1, depth):
-                halve(self.level(i, level - 1), self.level(i, level))
+            self._shrink(i)
         return self
+
+    def _shrink(self, image: int) -> None:
+        for level in range(1, self.table.shape[1]):
+            halve(self.level(image, level - 1), self.level(image, level))
 
     @classmethod
     def of(cls, images: Sequence[Array], depth: int) -> "Pyramids":
         return cls.build([image.shape for image in images], images, depth)
 
+    @classmethod
+    def over(cls, images: Sequence[Array], depth: int) -> "Pyramids":
+        """As `of`, but a lone image is read where it lies, and must not change meanwhile."""
+        image, *others = images
+        if others or not (image.flags.c_contiguous and image.flags.writeable):
+            return cls.of(images, depth)  # numba would compile anew for another kind of array
+        table, pixels = layout([image.shape], depth)
+        base = image.reshape(-1, image.shape[2])
+        self = cls(np.empty((pixels - len(base), base.shape[1]), np.uint8), table, base)
+        self._shrink(0)
+        return self
+
     def level(self, image: int, level: int) -> Array:
         first, height, width = self.table[image, level].tolist()
-        return self.buffer[first : first + height * width].reshape(height, width, -1)
+        pixels = self.base if first < len(self.base) else self.buffer[first - len(self.base) :]
+        return pixels[: height * width].reshape(height, width, -1)
 
     def region(self, image: int, level: int, rect: Rect) -> Array:
         """(1, height, width, bands): a rectangle of one level, which may reach outside it."""
@@ -179,8 +218,6 @@ class Pyramids:
         """
         if turns is None:
             turns = np.tile(np.eye(2), (len(squares), 1, 1))
-        out = np.empty((len(squares), size, size, self.buffer.shape[1]), np.uint8)
-        _sample(
-            self.buffer, *plan(self.table, images, squares, size), turns, out, (0,) * out.shape[3]
-        )
-        return out
+        levels, frames = plan(self.table, images, squares, size)
+        bands = (0,) * self.buffer.shape[1]
+        return _sample(self.base, self.buffer, levels, frames, turns, size, bands)

@@ -18,7 +18,7 @@ from skysift.pipelines.jobs import Counts
 from skysift.pipelines.scanning import Scanned
 from skysift.runtime.detector import merge
 from skysift.schemas import limits
-from skysift.schemas.values import Detections
+from skysift.schemas.values import Detections, Source
 
 
 @dataclass
@@ -68,26 +68,34 @@ class Assembly:
         yield number, parts
         yield from ((number, []) for number in numbers)
 
-    def write(self, path: str, areas: Areas | None, near: str | None = None) -> Tally:
-        tally, classes = Tally(), Counter[int]()
+    def results(self, areas: Areas | None, tally: Tally) -> Iterator[tuple[int, Result]]:
+        """Each file's detections, with the number of its source. Fills `tally` as it goes."""
+        classes = Counter[int]()
         by_area = np.zeros(len(areas.names) if areas else 0, np.int64)
-
-        def results() -> Iterator[Result]:
-            for number, parts in self._by_source(tally):
-                found = merge(self.views[number], parts, self.overlap)[0]
-                for image, rows, boxes in mosaics.share_out(self.views[number].source, found.boxes):
-                    own = Detections(boxes, found.scores[rows], found.labels[rows])
-                    own = areas.keep(image, own, by_area) if areas else own
-                    tally.by_image[image.name] = len(own)
-                    classes.update(own.labels.tolist())
-                    # COCO lists the images that were looked at, and a failed one is not empty.
-                    if len(own) or image.name not in tally.failures:
-                        yield image, own
-
-        write_results(path, self.layout, results(), near)
+        for number, parts in self._by_source(tally):
+            found = merge(self.views[number], parts, self.overlap)[0]
+            for image, rows, boxes in mosaics.share_out(self.views[number].source, found.boxes):
+                own = Detections(boxes, found.scores[rows], found.labels[rows])
+                own = areas.keep(image, own, by_area) if areas else own
+                tally.by_image[image.name] = len(own)
+                classes.update(own.labels.tolist())
+                # COCO lists the images that were looked at, and a failed one is not empty.
+                if len(own) or image.name not in tally.failures:
+                    yield number, (image, own)
         tally.by_class = {name: classes[label] for label, name in enumerate(self.layout.classes)}
         tally.by_area = by_area.tolist()
+
+    def write(self, path: str, areas: Areas | None, near: str | None = None) -> Tally:
+        tally = Tally()
+        write_results(path, self.layout, (each for _, each in self.results(areas, tally)), near)
         return tally
+
+    def seen(self, areas: Areas | None) -> Iterator[tuple[View, Detections]]:
+        """Each file's detections, with a view of that file alone."""
+        for number, (image, found) in self.results(areas, Tally()):
+            view = self.views[number]
+            alone = len(view.source.files) == 1
+            yield view if alone else View.of(Source.of(image), view.imagery, view.bands), found
 
 
 @dataclass

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from skysift.formats import files, mosaics
+from skysift.formats.discovery import PREVIEW_FILE
 from skysift.formats.gdal import source_stamp
 from skysift.formats.mosaics import Overlaps
 from skysift.formats.results import Layout, csv_bytes, output_kind
 from skysift.formats.text import read_json
 from skysift.formats.working import TILE_SIDE, View
-from skysift.pipelines import assembly, scanning
+from skysift.pipelines import assembly, previews, scanning
 from skysift.pipelines.areas import Areas
 from skysift.pipelines.assembly import Assembly, Tally
 from skysift.pipelines.inputs import Data, probe_images
@@ -170,6 +171,7 @@ def detect(
     execution: Execution | None = None,
     overwrite: bool = False,
     status: files.Location | None = None,
+    preview: bool = False,
 ) -> dict[str, Any]:
     """Scan and write. If images fail, the summary's `failed` counts them and a table says why."""
     settings, scope, execution = settings or Settings(), scope or Scope(), execution or Execution()
@@ -179,6 +181,8 @@ def detect(
     files.check_output(output, overwrite, PARTITIONED_FILE if partitioned else None)
     if status:
         files.check_output(files.absolute(status), overwrite)
+    if preview:
+        files.check_output(previews.folder_of(output), overwrite, PREVIEW_FILE)
     checksum = Model.load(model).checksum
     # With a cluster, the device is the workers' affair.
     detector = shared_detector(model, checksum, "cpu" if execution.beam else execution.device)
@@ -220,6 +224,11 @@ def detect(
         files.write(table, csv_bytes(rows))
     elif overwrite:
         files.remove(f"{output}.status.csv")  # it told of the output that was replaced
+    pictures = {}
+    if preview:
+        folder = previews.folder_of(output)
+        count = previews.write_previews(folder, whole.seen(job.areas), detector.classes)
+        pictures = {"preview": folder, "pictures": count}
     files.remove(files.work_folder(output))
     summary = {
         "output": output,
@@ -229,6 +238,7 @@ def detect(
         "failed": len(failures),
         "failures": dict(list(failures.items())[:20]),
         "status_table": table,
+        **pictures,
         "megapixels": round(sum(tally.pixels.values()) / 1e6, 1),
         "detections": sum(tally.by_class.values()),
         "classes": tally.by_class,

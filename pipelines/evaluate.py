@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import shapely
 
 from skysift.evaluation import metrics
 from skysift.evaluation.metrics import ANY_CLASS, COCO_LEVELS, FALSE_ALARM, Found, Truth
+from skysift.evaluation.review import Evaluation
 from skysift.formats import files
 from skysift.formats.georeference import pixels_of
 from skysift.formats.labels.classes import same_classes
@@ -21,6 +23,7 @@ from skysift.formats.working import TILE_SIDE, View
 from skysift.geometry import boxes, tiles
 from skysift.pipelines.inputs import Data, label_summary, read_labelled
 from skysift.pipelines.jobs import Execution, in_threads
+from skysift.pipelines.reporting import check_report, write_report
 from skysift.pipelines.scanning import Task, plan_tasks
 from skysift.runtime.detector import Detector, Settings, merge
 from skysift.runtime.runner import Visit, Windows, stage_table
@@ -105,31 +108,41 @@ def _truth(items: list[LabelledImage], classes: tuple[str, ...], notes: list[str
     return truth[(truth.labels != ANY_CLASS) | truth.ignored]
 
 
-@dataclass
-class Evaluation:
-    summary: dict[str, Any]
-    judged: metrics.Judged
-    found: Found
-    truth: Truth
-
-
 def evaluate(
     model: files.Location,
     data: Data,
     settings: Settings | None = None,
     execution: Execution | None = None,
     distance: str | None = None,
+    report: files.Location | None = None,
 ) -> Evaluation:
     """`distance` is how near its point a detection must be: pixels, like "10", or "6m"."""
-    settings, execution, start = (
-        settings or Settings(),
-        execution or Execution(),
-        time.perf_counter(),
-    )
+    execution, start = execution or Execution(), time.perf_counter()
+    if report:
+        check_report(files.absolute(report))
     detector = Detector.load(model, execution.device)
-    manifest = detector.manifest
     pairs, summary = _read(data, execution)
-    items = [item for item, _ in pairs]
+    some_classes = bool(data.labels.classes)
+    result = assess(
+        detector, pairs, summary, settings or Settings(), execution, distance, some_classes
+    )
+    if report:
+        result.summary |= write_report(files.absolute(report), files.absolute(model), result)
+    result.summary["seconds"] = round(time.perf_counter() - start, 2)
+    return result
+
+
+def assess(
+    detector: Detector,
+    pairs: Sequence[tuple[LabelledImage, Source]],
+    summary: dict[str, Any],
+    settings: Settings,
+    execution: Execution,
+    distance: str | None = None,
+    some_classes: bool = False,
+) -> Evaluation:
+    """Scan and score, adding to `summary`. With `some_classes`, only those labelled count."""
+    manifest, items = detector.manifest, [item for item, _ in pairs]
     truth = _truth(items, detector.classes, summary["notes"])
     views = [detector.view(source, settings) for _, source in pairs]
     tasks = [
@@ -147,7 +160,7 @@ def evaluate(
         _merged(n, views[n], items[n], results[n], manifest.overlap) for n in range(len(views))
     ]
     found, exits = Found.join([m[0] for m in merged]), np.concatenate([m[1] for m in merged])
-    if data.labels.classes:  # the labels of the other classes are gone, so their finds go too
+    if some_classes:  # the labels of the other classes are gone, so their finds go too
         chosen = np.isin(found.labels, truth.labels)
         found, exits = found[chosen], exits[chosen]
     # Distances are compared in working pixels, which are of one size on the ground in every image.
@@ -192,9 +205,32 @@ def evaluate(
         "stages": stages,
         "model": detector.model.checksum,
         "device": detector.device,
-        "seconds": round(time.perf_counter() - start, 2),
     }
-    return Evaluation(summary, judged, found, truth)
+    return Evaluation(summary, judged, found, truth, views, manifest.object_size)
+
+
+def report_on_training(
+    path: str,
+    model: str,
+    store: Store,
+    held_out: Mapping[str, Any],
+    settings: Settings,
+    execution: Execution,
+    some_classes: bool,
+) -> dict[str, Any]:
+    """`held_out` is each image's validation ground, as `training.split.hold_out` gives it."""
+    detector, pairs, held = Detector.load(model, execution.device), list(store.images()), []
+    for item, source in pairs:
+        if (area := held_out.get(item.image.name)) is not None:
+            area = area if item.area is None else area.intersection(item.area)
+            outside = ~shapely.intersects_xy(area, *boxes.centres(item.objects.boxes).T)
+            objects = replace(item.objects, ignored=item.objects.ignored | outside)
+            held.append((LabelledImage(item.image, objects, area), source))
+    scored, searched = (
+        assess(detector, own, {"notes": []}, settings, execution, None, some_classes)
+        for own in (held, pairs)
+    )
+    return write_report(path, model, scored, searched)
 
 
 def _merged(

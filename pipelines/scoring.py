@@ -1,7 +1,8 @@
 """A skysift model as the miner's `Scorer`.
 
-The dense stage marks off, in one shared pass, what it rejects. The later stages are scored one
-window at a time on a one-pixel lattice of each level, in what is left.
+The dense stage marks off, in one shared pass, what it rejects. The last net scores one window
+at a time on a one-pixel lattice of each level, in what is left. It looks where the window lies, not
+where earlier stages would move it: their jumps would leave the response too rough for a radius.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ NEAR_OBJECT = 0.25
 """Positions within this share of an object's size of its box are not visited."""
 ON_OBJECT = 0.1
 """Nor is a box a sample if it shares this much of itself, or of an object, with that object."""
+LAST_NET = slice(-1, None)
 
 
 class ModelScorer:
@@ -92,7 +94,7 @@ class ModelScorer:
 
         self.run.observe = note
         self.run.rules = replace(self.run.rules, exits=0 if features else None)
-        self.run.follow(Windows.fresh(tiles, np.column_stack([xy, side]), found.copy()))
+        self.run.follow(Windows.fresh(tiles, np.column_stack([xy, side]), found.copy()), LAST_NET)
         return responses, found, np.array([vectors[i] for i in sorted(vectors)])
 
     def _on_objects(self, tiles: Array, found: Array) -> Array:

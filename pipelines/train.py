@@ -22,14 +22,16 @@ from skysift.formats.samples import Samples
 from skysift.formats.scenes import VALIDATION, WorkingScene
 from skysift.formats.store import Store, read_summary, store_stamp
 from skysift.pipelines import ingest
+from skysift.pipelines.evaluate import report_on_training
 from skysift.pipelines.inputs import Data
 from skysift.pipelines.jobs import Execution, fingerprint
 from skysift.pipelines.mine import DEFAULT_STRATEGY, Mining, mine
-from skysift.runtime.detector import Detector
+from skysift.pipelines.reporting import check_report, mining_rounds
+from skysift.runtime.detector import Detector, Settings
 from skysift.runtime.model import Model
 from skysift.schemas import limits
 from skysift.schemas.errors import InputError
-from skysift.schemas.manifest import MANIFEST_FILE, Manifest, Objective
+from skysift.schemas.manifest import MANIFEST_FILE, TRAINING_FILE, Manifest, Objective
 from skysift.schemas.tables import SAMPLES_FILE, SAMPLES_FORMAT
 from skysift.training import continuing
 from skysift.training.calibration import Trial, choose_limit
@@ -37,16 +39,15 @@ from skysift.training.cnn import choose_device
 from skysift.training.corpus import Corpus
 from skysift.training.design import check_enough, class_names, design
 from skysift.training.network import Network
-from skysift.training.presets import PRESETS
+from skysift.training.presets import preset_for
 from skysift.training.split import hold_out
 from skysift.training.trainer import Trainer
 
-FIRST_SHARE = 0.3
+FIRST_SHARE = 0.25
 """The share of a net's steps that comes before mining."""
 FINE_TUNING_SHARE = 0.4
 SAMPLES_PER_OBJECT = 3
 FEWEST_SAMPLES, MOST_SAMPLES = 2000, 30_000
-TRAINING_FILE = "training.json"
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,17 @@ class Training:
         else:
             self.renamed = {}
             network = Network(
-                design(store, PRESETS[recipe.preset], recipe.bands, recipe.point_size), recipe.seed
+                design(
+                    store, preset_for(recipe.preset, len(names)), recipe.bands, recipe.point_size
+                ),
+                recipe.seed,
             )
         for objects in store.objects.values():
             objects.names = np.array(
                 [self.renamed.get(name, name) for name in objects.names], object
             )
         manifest = network.manifest
+        preset = preset_for(manifest.preset, len(manifest.classes))
         self.held_out = hold_out(store, recipe.seed)
         scenes = [
             WorkingScene.of(
@@ -108,10 +113,8 @@ class Training:
             scenes = [continuing.with_old_finds(scene, detector, self.absent) for scene in scenes]
         self.trainer = Trainer(
             network.to(self.device),
-            Corpus.build(
-                scenes, manifest, PRESETS[manifest.preset].views, scratch, execution.progress
-            ),
-            PRESETS[manifest.preset],
+            Corpus.build(scenes, manifest, preset.views, scratch, execution.progress),
+            preset,
             recipe.seed,
             recipe.effort,
             execution.progress,
@@ -253,10 +256,13 @@ def train(
     recipe: Recipe | None = None,
     execution: Execution | None = None,
     overwrite: bool = False,
+    report: files.Location | None = None,
 ) -> dict[str, Any]:
     recipe, execution, output = recipe or Recipe(), execution or Execution(), files.absolute(output)
     start = time.perf_counter()
     files.check_output(output, overwrite, MANIFEST_FILE)
+    if report:
+        check_report(files.absolute(report))
     if not 0 < recipe.effort <= 1000:
         raise InputError("--effort is a factor above 0; 1 is the usual length of training.")
     choose_device(execution.device)
@@ -280,7 +286,7 @@ def train(
     with tempfile.TemporaryDirectory(dir=None if files.is_remote(work) else work) as scratch:
         training = Training(store, recipe, work, scratch, execution)
         summary = {k: v for k, v in store.summary.items() if k != "format_version"} | training.run()
-        network = training.trainer.network
+        network, held_out, absent = training.trainer.network, training.held_out, training.absent
         del training  # Windows cannot remove a file that is still mapped
     summary["seconds"] = round(time.perf_counter() - start, 1)
     areas = [
@@ -292,6 +298,12 @@ def train(
         if not data.store
     }
     record = {key: value for key, value in summary.items() if key != "notes"}
+    record["earlier_mining"] = mining_rounds(recipe.start) if recipe.start else []
     write_model(network, output, extras | {TRAINING_FILE: json.dumps(record, indent=1).encode()})
+    if report:
+        settings = Settings(bands=recipe.bands)
+        summary |= report_on_training(
+            files.absolute(report), output, store, held_out, settings, execution, bool(absent)
+        )
     files.remove(files.work_folder(output))
     return summary

@@ -57,8 +57,12 @@ class HostBackend:
     block = 704
     group = 1 << 20
 
-    def __init__(self, model: Model) -> None:
-        self.stages = [open_session(model.graphs[s.file]) for s in model.manifest.stages]
+    def __init__(self, model: Model, int8: bool = True) -> None:
+        graphs = model.graphs
+        self.stages = [
+            open_session(graphs[s.integer_file if int8 and s.integer_file in graphs else s.file])
+            for s in model.manifest.stages
+        ]
 
     def batch(self, size: int) -> int:
         return max(16, 130_000 // size**2)
@@ -67,7 +71,7 @@ class HostBackend:
         return count
 
     def load(self, images: Sequence[Array], depth: int) -> Levels:
-        return Pyramids.of(images, depth)
+        return Pyramids.over(images, depth)
 
     def run(self, stage: int, inputs: dict[str, Tensor], outputs: list[str]) -> dict[str, Tensor]:
         return dict(zip(outputs, self.stages[stage].run(outputs, inputs), strict=True))

@@ -45,7 +45,8 @@ class Settings:
 class Detector:
     """Safe to share between threads."""
 
-    def __init__(self, model: Model, device: Device = "auto") -> None:
+    def __init__(self, model: Model, device: Device = "auto", *, int8: bool = True) -> None:
+        """Without `int8`, a CPU runs the float graphs, as a GPU does."""
         if device not in ("auto", "cpu", "cuda"):
             raise DeviceError(f"The device is auto, cpu or cuda, not {device}.")
         self.model, self.manifest, self.classes = model, model.manifest, model.manifest.classes
@@ -60,12 +61,14 @@ class Detector:
                     raise
                 self.device_note = str(error)
         if self.device == "cpu":
-            self.backend = HostBackend(model)
+            self.backend = HostBackend(model, int8)
         cv2.setNumThreads(1)  # its own threads would only fight with the tiles'
 
     @classmethod
-    def load(cls, path: files.Location, device: Device = "auto") -> "Detector":
-        return cls(Model.load(path), device)
+    def load(
+        cls, path: files.Location, device: Device = "auto", *, int8: bool = True
+    ) -> "Detector":
+        return cls(Model.load(path), device, int8=int8)
 
     def detect(
         self,

@@ -57,6 +57,7 @@ class Model:
         if not manifest.stages:
             raise ModelError(f"The model is damaged: {folder} has no stages.")
         names = [stage.file for stage in manifest.stages] + [f"{g}.onnx" for g in DEVICE_GRAPHS]
+        names += [s.integer_file for s in manifest.stages if s.integer_file in manifest.checksums]
         return cls(manifest, {name: read_checked(folder, manifest, name) for name in names})
 
     @cached_property
@@ -91,6 +92,7 @@ class Model:
                     "may_reject": sum(v.reject_below is not None for v in stage.voters),
                     "may_accept": sum(v.accept_above is not None for v in stage.voters),
                     "multiply_adds": stage.multiply_adds,
+                    "on_cpu": "int8" if stage.integer_file in self.graphs else "float32",
                 }
                 for number, stage in enumerate(manifest.stages, 1)
             ],

@@ -212,9 +212,12 @@ class Run:
         self.counts[number, DUPLICATES] += (~windows.accepted).sum() - (~kept.accepted).sum()
         return kept
 
-    def follow(self, windows: Windows) -> Windows:
-        """Every later stage. What comes back was accepted, or was undecided at the end."""
-        for chain in _chains(self.manifest.stages):
+    def follow(self, windows: Windows, chains: slice = slice(None)) -> Windows:
+        """The later stages, or only some of the runs of them that each start from pixels.
+
+        What comes back was accepted, or was undecided at the end.
+        """
+        for chain in _chains(self.manifest.stages)[chains]:
             windows = self._distinct(chain[0] - 1, windows)
             done = windows[windows.accepted]
             windows = Windows.join([done, *self._chain(chain, windows[~windows.accepted])])

@@ -8,6 +8,7 @@ from skysift.schemas import limits
 
 MODEL_FORMAT = 1
 MANIFEST_FILE = "manifest.json"
+TRAINING_FILE = "training.json"
 WEIGHTS_FILE = "weights.safetensors"
 DEVICE_GRAPHS = ("halve", "cut", "take", "join_bytes", "join_floats")
 """Graphs without weights that keep pixels and feature maps on a GPU between stages."""
@@ -136,6 +137,11 @@ class Stage(Record):
     """After this stage a box goes if a better one overlaps it by more than this IoU."""
     multiply_adds: int = 0
     """For one window; a dense stage's shared convolutions are counted once."""
+
+    @property
+    def integer_file(self) -> str:
+        """The same graph with 8-bit layers, for a CPU. A model has it if its checksums name it."""
+        return self.file.replace(".", "_int8.")
 
     @property
     def reads_svms(self) -> list[int]:

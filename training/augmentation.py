@@ -5,13 +5,17 @@ import numpy as np
 from skysift.geometry.jit import compiled
 from skysift.schemas.values import Array
 
-FREE_TURNS = 0.35
+FREE_TURNS = 0.25
 STRETCH = 0.08
 EDGES = 0.08
+HAZY, DISCOLOURED = 0.08, 0.04
 
 
-def turns(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """(N, 2, 2) matrices for `Pyramids.cut`, and which of them keep boxes upright."""
+def turns(count: int, share: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """(N, 2, 2) matrices for `Pyramids.cut`, and which of them keep boxes upright.
+
+    Only that share of them do anything.
+    """
     upright = rng.random(count) >= FREE_TURNS
     angle = rng.integers(0, 4, count) * np.pi / 2 + np.where(
         upright, 0, rng.random(count) * np.pi / 2
@@ -20,7 +24,9 @@ def turns(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
     matrices = np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
     stretch = np.exp(rng.normal(0, STRETCH / 2, count) * (rng.random(count) < 0.5))
     mirror = rng.choice([-1, 1], count)
-    return matrices * np.column_stack([stretch * mirror, 1 / stretch])[:, None, :], upright
+    matrices *= np.column_stack([stretch * mirror, 1 / stretch])[:, None, :]
+    matrices[still := rng.random(count) >= share] = np.eye(2)
+    return matrices, upright | still
 
 
 def edges(count: int, rng: np.random.Generator) -> Array:
@@ -38,10 +44,13 @@ def tones(count: int, bands: int, rng: np.random.Generator) -> Array:
     """(N, bands, 3): each band's gain on itself, gain on the mean of all bands, and offset."""
     strength = rng.choice([0.3, 1.0, 1.5], (count, 1), p=[0.3, 0.5, 0.2])
     contrast = np.exp(rng.normal(-0.03, 0.2, (count, 1)) * strength)
-    gain = contrast * np.exp(rng.normal(0, 0.05, (count, bands)) * strength)
+    hazy, discoloured = (rng.random((count, 1)) < share for share in (HAZY, DISCOLOURED))
+    contrast = np.where(hazy, rng.uniform(0.3, 0.65, (count, 1)), contrast)
+    tint = np.where(discoloured, 0.25, 0.05 * strength)
+    gain = contrast * np.exp(rng.normal(0, 1, (count, bands)) * tint)
     saturation = np.exp(rng.normal(0, 0.25, (count, 1)) * strength)
     shift = (rng.normal(0, 16, (count, 1)) + rng.normal(0, 3, (count, bands))) * strength
-    offset = shift + 110 * (1 - contrast)
+    offset = shift + np.where(hazy, rng.uniform(40, 220, (count, 1)), 110) * (1 - contrast)
     return np.stack([gain * saturation, gain * (1 - saturation), offset], axis=2).astype(np.float32)
 
 

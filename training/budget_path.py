@@ -27,8 +27,10 @@ from skysift.training.sweeping import Lattice, read_squares, sweep
 from skysift.training.targets import ANY_SIDE, NOTHING, best_fits
 
 VOTE_LIMIT = 2
-LOST_OBJECTS = 0.01
-LOST_AP50 = 0.006
+LOST_OBJECTS = 0.005
+LOST_OF_MISSED = 0.08
+"""Where the lenient cascade itself is far from an AP50 of 1, this share of the gap may be lost."""
+LOST_AP50 = 0.003
 LOST_AP50_95 = 0.025
 WORTH_KEEPING = 0.1
 """An object counts as lost if the lenient cascade gave it this score and the path drops it."""
@@ -36,8 +38,8 @@ DUPLICATES = (0.25, 0.35, 0.45, 0.55)
 """IoUs above which duplicates may go between stages: the first that the labels leave room for."""
 LAST_REJECT, LAST_ACCEPT = -5.0, 4.0
 NEVER = 12.0
-REJECTS = (-NEVER, -5, -4, -3, -2.5, -2, -1.5, -1, -0.5)
-ACCEPTS = (NEVER, 4, 3, 2)
+REJECTS = (-NEVER, -7, -6, -5, -4.5, -4, -3.5, -3, -2.5, -2, -1.5, -1, -0.5)
+ACCEPTS = (NEVER, 6, 5, 4, 3, 2, 1)
 PRICES = (8, 3, 1.5, 0.8, 0.4, 0.2, 0.1)
 """What the whole budget is worth, as the log of a factor of cost. Each is tried in turn."""
 SHARE_WEIGHTS = (0.4, 0.5, 0.1)
@@ -77,6 +79,10 @@ class Exit:
         return tuple(voter.model_copy(update=limits) for voter in self.voters)
 
 
+def _ended(path: Sequence[Exit]) -> list[Exit]:
+    return [*path[:-1], replace(path[-1], reject=LAST_REJECT, accept=LAST_ACCEPT)]
+
+
 class Fitter:
     def __init__(self, network: Network, corpus: Corpus) -> None:
         self.network, self.manifest, self.corpus = network, network.manifest, corpus
@@ -92,8 +98,6 @@ class Fitter:
         self.duplicates = next(roomy, DUPLICATES[-1])
         self.records: list[Record] = []
         self.exits: list[Exit] = []
-        self.merged: list[Exit] = []
-        """The same path with no exit inside the last net."""
         self.lattice_size = 0
         self._trace()
 
@@ -151,14 +155,10 @@ class Fitter:
         windows, reading = windows[likeliest], reading[likeliest]
         self.records.append(self._record(likeliest, windows, windows.squares, reading))
         self.exits.append(self._committee(0, 0))
-        for net, spec in list(enumerate(self.manifest.nets))[1:]:
-            for block in range(len(spec.blocks)):
-                self._follow(net)
-                self.exits.append(self._committee(net, block))
-                if net == len(self.manifest.nets) - 1 and block == 0:
-                    self.merged = [*self.exits[:-1], self._committee(net, len(spec.blocks) - 1)]
-        for path in (self.exits, self.merged):
-            path[-1] = replace(path[-1], reject=LAST_REJECT, accept=LAST_ACCEPT)
+        # The last net looks twice, the second time at the box that it gave itself.
+        for net in [*range(1, len(self.manifest.nets)), len(self.manifest.nets) - 1]:
+            self._follow(net)
+            self.exits.append(self._committee(net, len(self.manifest.nets[net].blocks) - 1))
 
     def _follow(self, net: int) -> None:
         """Record what a net makes of the boxes that the last exit lets through."""
@@ -226,15 +226,16 @@ class Fitter:
 
     def tighten(self, lenient: list[Exit]) -> tuple[float, list[Exit]]:
         """The cost of the cheapest path within the budget, and that path."""
-        _, scores, reference = self.simulate(self.exits)
+        _, scores, reference = self.simulate(_ended(self.exits))
         worth = scores >= WORTH_KEEPING
+        may_lose = max(self.objects, 1) * max(LOST_OBJECTS, LOST_OF_MISSED * (1 - reference[0]))
 
         @cache
         def spent(path: tuple[Exit, ...]) -> tuple[float, float]:
             """Its cost, and the share of the budget that it uses."""
             cost, scores, ap = self.simulate(path)
             shares = (
-                (worth & (scores == 0)).sum() / max(self.objects, 1) / LOST_OBJECTS,
+                (worth & (scores == 0)).sum() / may_lose,
                 (reference[0] - ap[0]) / LOST_AP50,
                 (reference.mean() - ap.mean()) / LOST_AP50_95,
             )
@@ -244,8 +245,8 @@ class Fitter:
         def variants(path: tuple[Exit, ...], turn: int, side: str) -> list[tuple[Exit, ...]]:
             exit, floor = path[turn], lenient[turn].reject
             exits = [replace(exit, reject=max(value, floor)) for value in REJECTS]
-            if side == "accept":  # earlier nets' boxes are too rough to be results
-                exits = [replace(exit, accept=a) for a in ACCEPTS if exit.net == path[-1].net]
+            if side == "accept":  # the dense net's boxes are too rough to be results
+                exits = [replace(exit, accept=a) for a in ACCEPTS if turn]
             return [path, *((*path[:turn], moved, *path[turn + 1 :]) for moved in exits)]
 
         tried: dict[tuple[Exit, ...], tuple[float, float]] = {}
@@ -275,8 +276,9 @@ class Fitter:
 def fit_budget_path(network: Network, corpus: Corpus) -> None:
     """Give the network its stages."""
     fitter = Fitter(network, corpus)
-    # An exit inside a net must earn its own layers and its graph; otherwise the stages are one.
-    _, path = min(map(fitter.tighten, (fitter.merged, fitter.exits)), key=lambda result: result[0])
+    # The second look must earn its keep. If no path is within the budget, the longer stands.
+    paths = _ended(fitter.exits), _ended(fitter.exits[:-1])
+    _, path = min(map(fitter.tighten, paths), key=lambda result: result[0])
     stages = [
         Stage(
             file=f"stage{turn + 1}.onnx",

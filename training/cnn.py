@@ -88,10 +88,13 @@ class Cnn(nn.Module):
             and all(x.kind == "conv" and not x.pad for x in first.trunk)
         )
 
+    def scaled(self, pixels: Array | Tensor) -> Tensor:
+        """From (N, height, width, bands) bytes to what the first layer reads."""
+        return torch.as_tensor(pixels, device=self.device).permute(0, 3, 1, 2) * INPUT_SCALE
+
     def forward(self, pixels: Array | Tensor, blocks: int | None = None) -> list[Tensor]:
         """From (N, height, width, bands) bytes, the maps that each block's SVMs read."""
-        x = torch.as_tensor(pixels, device=self.device).permute(0, 3, 1, 2) * INPUT_SCALE
-        taps = []
+        x, taps = self.scaled(pixels), []
         for trunk, side in list(zip(self.trunks, self.sides, strict=True))[:blocks]:
             x = trunk(x)
             taps.append(side(x))

@@ -92,8 +92,8 @@ def path_costs(manifest: Manifest, true: bool = False) -> Array:
 
 def cutting_cost(size: int) -> int:
     """Cutting a window and keeping its books, as the multiply-adds that take as long on a CPU."""
-    return 300 * size**2 + 50_000
+    return 200 * size**2 + 100_000
 
 
-CALL_COST = 6_000_000
+CALL_COST = 10_000_000
 """Starting one stage's graph, in the same unit."""

@@ -17,10 +17,14 @@ from skysift.schemas.values import Array, Image
 from skysift.training.presets import Preset
 
 FEWEST_OBJECTS = 8
+POINT_CONTEXT = 2.2
+FEWEST_PIXELS_SEEN = 28
 POINT_SIZES = (12, 64)
 """Bounds, in source pixels, of the size that points get when the user gives none."""
 WHOLE_OCTAVES = (11 / 14, 17.5 / 14)
 """How far small objects may be off their size for a power of two, which decodes fast."""
+WORTH_A_LEVEL = 1.8
+"""How much the last net must enlarge small objects for finer pixels to be worth decoding."""
 
 
 def _bands(images: Sequence[Image], wanted: Sequence[str | int]) -> tuple[str, ...]:
@@ -110,13 +114,16 @@ def design(
     octave = 2.0 ** math.floor(math.log2(scale * WHOLE_OCTAVES[1]))
     scale = octave if octave / scale >= WHOLE_OCTAVES[0] else scale
     window, *later = preset.nets
-    # Nets that cut again get one finer level to cut from, if the source has it.
-    first_level = int(bool(later) and scale <= 0.55)
+    # Nets that cut again get one finer level, if the source has it and they have the pixels for it.
+    shown = max((plan.size / (plan.context or 1) for plan in later[-1:]), default=0)
+    first_level = int(scale <= 0.55 and shown > WORTH_A_LEVEL * preset.smallest)
     levels = int(np.clip(math.ceil(math.log2(large / small / 1.15)), 1, 6))
     object_size = float(median * scale * 2**first_level)
     contexts = [window.size / (small * scale * math.sqrt(2))]
-    # Round small objects, a net is better off seeing more ground than enlarged pixels.
-    contexts += [max(plan.context or 0, min(plan.size * 0.75 / object_size, 3)) for plan in later]
+    # A point says little of its object's extent, and round an object of a few source pixels a net
+    # is better off seeing more ground than enlarged pixels.
+    least = POINT_CONTEXT if mostly_points else min(FEWEST_PIXELS_SEEN / median, 3)
+    contexts += [max(plan.context or 0, least) for plan in later]
     return Manifest(
         preset=preset.name,
         classes=tuple(class_names(store)),

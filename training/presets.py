@@ -1,6 +1,6 @@
 """The two configurations of the one cascade: which nets, which SVMs, and how long they train."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from skysift.schemas.manifest import Block, Layer, Objective
@@ -26,6 +26,7 @@ class Wiring:
     groups: int = 0
     """How many on random groups of maps."""
     group_size: int = 0
+    """0 is three quarters of the maps."""
     whole: bool = False
     """One on all the maps."""
     stacked: int = 0
@@ -49,6 +50,8 @@ class NetPlan:
     steps: int
     """At an effort of 1, for a set of REFERENCE_OBJECTS."""
     rate: float
+    adaptive: bool = True
+    """Whether it learns by Muon, and sees its mistakes more often. If not, by AdamW alone."""
 
 
 @dataclass(frozen=True)
@@ -69,62 +72,79 @@ class Preset:
 REFERENCE_OBJECTS = 2000
 
 
-def _committee(maps: int) -> Wiring:
-    return Wiring(groups=3, group_size=maps * 3 // 4, whole=True, stacked=1, stack_size=4)
+COMMITTEE = Wiring(groups=3, whole=True, stacked=1, stack_size=4)
+
+
+def _plain(*layers: Layer) -> tuple[Block, ...]:
+    return (Block(trunk=layers),)
 
 
 # Map counts are multiples of 16, which onnxruntime's CPU convolutions work in, and no
 # layer is padded: on maps this small borders are slow.
+SCREEN = NetPlan(
+    "screen",
+    36,
+    None,
+    _plain(conv(16, 4, 4), conv(16, 3, 2), conv(16), conv(32, 2)),
+    (COMMITTEE,),
+    fits=(0.2, 0.45),
+    batch=512,
+    steps=3000,
+    rate=6e-3,
+)
+SIEVE = NetPlan(
+    "sieve",
+    36,
+    1.5,
+    _plain(conv(16, 4, 4), conv(32, 3, 2), conv(48), full(64)),
+    (COMMITTEE,),
+    fits=(0.2, 0.55),
+    batch=256,
+    steps=7000,
+    rate=6e-3,
+)
+VERIFIER = NetPlan(
+    "verifier",
+    31,
+    1.35,
+    _plain(conv(32, 3, 2), conv(48, 3, 2), conv(64), conv(96), full(128)),
+    (COMMITTEE,),
+    fits=(0.25, 0.65),
+    batch=128,
+    steps=10_000,
+    rate=4e-3,
+)
 DEFAULT = Preset(
     name="default",
     stride=8,
     smallest=14,
-    nets=(
-        NetPlan(
-            "screen",
-            36,
-            None,
-            (Block(trunk=(conv(16, 4, 4), conv(32, 3, 2), conv(32), conv(32, 2))),),
-            (_committee(32),),
-            fits=(0.2, 0.45),
-            batch=512,
-            steps=3000,
-            rate=6e-3,
-        ),
-        NetPlan(
-            "sieve",
-            23,
-            1.6,
-            (Block(trunk=(conv(16, 3, 2), conv(32, 3, 2), conv(48), full(64))),),
-            (_committee(64),),
-            fits=(0.2, 0.55),
-            batch=256,
-            steps=7000,
-            rate=6e-3,
-        ),
-        NetPlan(
-            "verifier",
-            63,
-            1.55,
-            (
-                Block(
-                    trunk=(conv(16, 3, 2), conv(32, 3, 2), conv(48, 3, 2)),
-                    side=(conv(48, 3, 2), full(64)),
-                ),
-                Block(trunk=(conv(160), conv(192), full(128))),
-            ),
-            (_committee(64), _committee(128)),
-            fits=(0.25, 0.65),
-            batch=64,
-            steps=9000,
-            rate=4e-3,
-        ),
-    ),
+    nets=(SCREEN, SIEVE, VERIFIER),
     vote_limits=(0, 1, 2, 3),
     objective="cost",
     penalty=0.3,
     views=4,
 )
+MANY_CLASSES = 4
+WIDE = replace(
+    DEFAULT,
+    nets=(
+        replace(
+            SCREEN,
+            blocks=_plain(conv(32, 4, 4), conv(32, 3, 2), conv(48), conv(64, 2)),
+            steps=2000,
+        ),
+        replace(
+            SIEVE, blocks=_plain(conv(32, 4, 4), conv(64, 3, 2), conv(96), full(128)), steps=3500
+        ),
+        replace(
+            VERIFIER,
+            size=39,
+            blocks=_plain(conv(32, 3, 2), conv(64, 3, 2), conv(96), conv(128), conv(160), full(192)),
+            steps=5200,
+        ),
+    ),
+)
+"""The default preset for MANY_CLASSES or more, which the narrow nets have no room for."""
 
 # The paper gives 48 maps for Conv1 and no other size; these come near its Table 1. The third fully
 # connected layer is the head, whose softmax the paper replaces by SVM_FC2.
@@ -155,6 +175,7 @@ PAPER = Preset(
             batch=64,
             steps=2000,
             rate=1.5e-3,
+            adaptive=False,
         ),
     ),
     vote_limits=(0, 1, 2, 5, 10, 26),
@@ -165,4 +186,6 @@ PAPER = Preset(
     views=1,
 )
 
-PRESETS: dict[str, Preset] = {preset.name: preset for preset in (DEFAULT, PAPER)}
+
+def preset_for(name: str, classes: int) -> Preset:
+    return {"default": WIDE if classes >= MANY_CLASSES else DEFAULT, "paper": PAPER}[name]

@@ -12,10 +12,17 @@ from skysift.schemas.manifest import Manifest
 from skysift.schemas.values import Array, Rows
 from skysift.training import augmentation
 from skysift.training.corpus import Corpus
+from skysift.training.priorities import Priorities
 from skysift.training.targets import ANY_SIDE, NOTHING, best_fits, ramp
 
-OBJECTS, PROPOSED, MINED, RANDOM = 0.42, 0.3, 0.16, 0.12
-"""Shares of a batch. Those of a source that is missing go to random background."""
+OBJECTS, PROPOSED, MINED = 0.42, 0.39, 0.14
+"""Shares of a batch. The rest is random background."""
+ENOUGH_UNTURNED = 4000
+FEWEST_TURNED = 0.2
+"""With more than ENOUGH_UNTURNED objects a class, fewer crops are turned, down to this share.
+
+Turning makes up for few labels, but hides which way shadows fall, and with it where a thing stands.
+"""
 RECALLED = 0.15
 NO_BOX = np.array([-0.25, -0.25, 0.25, 0.25], np.float32)
 SUSPECT_LOG_ODDS = 2.0
@@ -62,35 +69,40 @@ class Sampler:
         shapes = np.log2(boxes.sizes(self.objects.boxes))
         rarity = np.abs(shapes - np.median(shapes, axis=0)).sum(axis=1)
         odds *= 1 + 2 * (rarity > np.quantile(rarity, 0.93))
-        self.object_odds = np.cumsum(odds) / odds.sum()
+        self.object_priorities = Priorities.of_objects(odds)
+        each = len(self.objects) / len(np.unique(self.objects.labels))
+        self.turned = float(np.clip(ENOUGH_UNTURNED / each, FEWEST_TURNED, 1))
         # The lattice's windows must also stand for objects too small or too large for any of them.
         finest, coarsest = (
             manifest.scan.window * 2.0 ** manifest.scan.scanned[i] / self.net.context
             for i in (0, -1)
         )
         self.sides = (finest * 2**-0.4, coarsest * 2**0.4) if self.on_lattice else ANY_SIDE
-        self.proposed: Places | None = None
+        self.proposed: tuple[Places, Priorities] | None = None
         self.recalled: tuple[Array, Array] | None = None
         """Made-up crops of classes that the scenes lack, and their labels."""
-        self.mined: tuple[Pyramids, Array] | None = None
+        self.mined: tuple[Pyramids, Priorities] | None = None
+
+    def use_proposed(self, places: Places) -> None:
+        if len(places):
+            self.proposed = places, Priorities.of_background(np.ones(len(places)))
 
     def use_mined(self, samples: Samples) -> None:
         if len(samples):
             suspect = (samples.scores > SUSPECT_LOG_ODDS) & ~samples.background
             odds = np.where(suspect, SUSPECT_WEIGHT, 1)
-            self.mined = Pyramids.of(list(samples.pixels), 2), np.cumsum(odds) / odds.sum()
-
-    def _pick(self, odds: Array, count: int) -> Array:
-        return np.minimum(np.searchsorted(odds, self.rng.random(count)), len(odds) - 1)
+            self.mined = Pyramids.of(list(samples.pixels), 2), Priorities.of_background(odds)
 
     def _moved(self, inner: Array, shift: Array | float, zoom: Array | float) -> Array:
         """Squares shifted by about that share of a side, scaled by about that many octaves."""
         noise = self.rng.normal(size=inner.shape)
+        if self.manifest.points:  # all have one size, and are marked less exactly than by a box
+            noise *= 1.5, 1.5, 0
         xy = inner[:, :2] + noise[:, :2] * inner[:, 2:] * np.reshape(shift, (-1, 1))
         return np.column_stack([xy, inner[:, 2] * 2 ** (noise[:, 2] * zoom)])
 
     def on_objects(self, count: int, near_misses: float = 0.2) -> Places:
-        objects = self.objects[self._pick(self.object_odds, count)]
+        objects = self.objects[self.object_priorities.draw(count, self.rng)]
         inner = np.column_stack([boxes.centres(objects.boxes), boxes.longer_sides(objects.boxes)])
         wide = self.rng.random(count) < near_misses
         if not self.on_lattice:
@@ -107,29 +119,35 @@ class Sampler:
     def anywhere(self, count: int) -> Places:
         scenes, xy = self.corpus.anywhere(count, self.zone, self.rng)
         scan = self.manifest.scan
-        odds = np.cumsum(0.35 ** np.arange(scan.levels))
-        level = scan.first_level + self._pick(odds / odds[-1], len(xy))
+        odds = 0.35 ** np.arange(scan.levels)
+        level = self.rng.choice(scan.scanned, len(xy), p=odds / odds.sum())
         side = scan.window * 2.0**level / self.manifest.nets[0].context
         return Places(scenes, self._moved(np.column_stack([xy, side]), 0, 0.3))
 
     def batch(self, count: int) -> Batch:
+        """Objects, proposals and mined samples come first, in the order that `note` takes them."""
         places = [self.on_objects(round(count * OBJECTS))]
         if self.proposed:
-            some = self.proposed[self.rng.integers(0, len(self.proposed), round(count * PROPOSED))]
+            proposed, priorities = self.proposed
+            share = PROPOSED if self.mined else PROPOSED + MINED
+            some = proposed[priorities.draw(round(count * share), self.rng)]
             places.append(Places(some.scenes, self._moved(some.inner, 0.05, 0.1)))
-        mined = (
-            round(count * (MINED if self.proposed else MINED + PROPOSED / 2)) if self.mined else 0
-        )
-        places.append(self.anywhere(count - mined - sum(map(len, places))))
-        parts = [self.crops(Places.join(places))]
-        if mined:
-            parts.append(self._mined_crops(mined))
+        known = sum(map(len, places))
+        mined = round(count * (MINED if self.proposed else 2 * MINED)) if self.mined else 0
+        crops = self.crops(Places.join([*places, self.anywhere(count - mined - known)]))
+        parts = [crops[:known], self._mined_crops(mined), crops[known:]] if mined else [crops]
         if self.recalled:
             pixels, labels = self.recalled
             rows = self.rng.integers(0, len(labels), round(count * RECALLED))
             parts.append(recalled := self._unboxed(pixels[rows], 1, labels[rows]))
             recalled.box[:], recalled.boxed[:] = NO_BOX * 2 / self.net.context, True
         return Batch.join(parts)
+
+    def note(self, errors: Array) -> None:
+        """How wrong the net was on each crop of the last batch."""
+        errors = self.object_priorities.note(errors)
+        for source in (self.proposed, self.mined):
+            errors = source[1].note(errors) if source else errors
 
     def _squares(self, inner: Array) -> Array:
         squares = inner * [1, 1, self.net.context]
@@ -152,7 +170,7 @@ class Sampler:
         )
         target = ramp(fits, self.fits)
         known = (corpus.zone(places.scenes, inner) == self.zone) & ~doubtful
-        turns, upright = augmentation.turns(count, self.rng)
+        turns, upright = augmentation.turns(count, self.turned, self.rng)
         edges = augmentation.edges(count, self.rng)
         if not augment:
             turns[:], upright[:], edges[:, 2] = np.eye(2), True, np.inf
@@ -188,14 +206,14 @@ class Sampler:
 
     def _mined_crops(self, count: int) -> Batch:
         assert self.mined
-        patches, odds = self.mined
+        patches, priorities = self.mined
         side = patches.table[0, 0, 1]
         inner = np.tile(
             [side / 2, side / 2, side / PATCH_CONTEXT / self.manifest.nets[-1].context], (count, 1)
         )
         squares = self._moved(inner, 0.06, 0.12) * [1, 1, self.net.context]
-        turns, _ = augmentation.turns(count, self.rng)
-        pixels = patches.cut(self._pick(odds, count), squares, self.net.size, turns)
+        turns, _ = augmentation.turns(count, self.turned, self.rng)
+        pixels = patches.cut(priorities.draw(count, self.rng), squares, self.net.size, turns)
         return self._unboxed(pixels, 0, np.zeros(count, np.int64))
 
     def _unboxed(self, pixels: Array, target: float, labels: Array) -> Batch:

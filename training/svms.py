@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from skysift.runtime.detector import cores
@@ -14,6 +15,10 @@ from skysift.schemas.manifest import Manifest, Svm
 from skysift.schemas.values import Array
 from skysift.training.costs import block_shapes
 from skysift.training.presets import Preset
+
+GUIDE_PENALTY = 1e-5
+OFF_GUIDE = 0.3
+"""The scale of the features beside a guide."""
 
 
 def wire(manifest: Manifest, preset: Preset, rng: np.random.Generator) -> tuple[Svm, ...]:
@@ -30,7 +35,9 @@ def wire(manifest: Manifest, preset: Preset, rng: np.random.Generator) -> tuple[
             maps = range(shapes[block][2].maps)
             layer += 1
             sets: list[tuple[int, ...]] = [(one,) for one in maps if wiring.singles]
-            sets += [some(maps, wiring.group_size) for _ in range(wiring.groups)]
+            sets += [
+                some(maps, wiring.group_size or len(maps) * 3 // 4) for _ in range(wiring.groups)
+            ]
             sets += [tuple(maps)] * wiring.whole
             svms += [Svm(net=net, block=block, layer=layer, maps=chosen) for chosen in sets]
             if wiring.stacked:
@@ -44,20 +51,36 @@ def wire(manifest: Manifest, preset: Preset, rng: np.random.Generator) -> tuple[
     return tuple(svms)
 
 
-def _fit(features: Array, is_object: Array, penalty: float) -> Array:
-    """Weights, then the bias."""
+def _fit(features: Array, is_object: Array, penalty: float, guide: Array | None) -> Array:
+    """Weights, then the bias.
+
+    The direction that best predicts a `guide` is all but free of the penalty. A net's own head has
+    learned from a hundred times the samples that an SVM sees.
+    """
     mean = features.mean(axis=0)
     spread = max(float(np.sqrt(features.var(axis=0).sum())), 1e-6)
     svm = LinearSVC(C=penalty, dual=False, tol=1e-3, max_iter=100, class_weight="balanced")
-    svm.fit((features - mean) / spread, is_object)
-    weights = svm.coef_[0] / spread
+    scaled, axes = (features - mean) / spread, None
+    if guide is not None:
+        axes = Ridge(GUIDE_PENALTY * len(guide)).fit(scaled, guide).coef_
+        scaled = np.column_stack([scaled * OFF_GUIDE, scaled @ axes])
+    weights = svm.fit(scaled, is_object).coef_[0]
+    weights = (weights if axes is None else weights[:-1] * OFF_GUIDE + weights[-1] * axes) / spread
     return np.append(weights, svm.intercept_[0] - weights @ mean).astype(np.float32)
 
 
 def fit_svms(
-    svms: Sequence[Svm], net: int, taps: Sequence[Array], is_object: Array, penalty: float
+    svms: Sequence[Svm],
+    net: int,
+    taps: Sequence[Array],
+    is_object: Array,
+    penalty: float,
+    logits: Array | None = None,
 ) -> dict[int, Array]:
-    """The weights of one net's SVMs, layer by layer. `taps` are (N, maps, side, side) a block."""
+    """The weights of one net's SVMs, layer by layer. `taps` are (N, maps, side, side) a block.
+
+    `logits` (N, blocks) are the heads' scores, to guide the SVMs that read maps.
+    """
     weights: dict[int, Array] = {}
     outputs: dict[int, Array] = {}
 
@@ -67,7 +90,8 @@ def fit_svms(
             features = np.column_stack([outputs[other] for other in svm.inputs])
         else:
             features = taps[svm.block][:, svm.maps].reshape(len(is_object), -1)
-        weights[number] = _fit(features, is_object, penalty)
+        guide = None if logits is None or svm.inputs else logits[:, svm.block]
+        weights[number] = _fit(features, is_object, penalty, guide)
         outputs[number] = expit(features @ weights[number][:-1] + weights[number][-1])  # equation 4
 
     with warnings.catch_warnings(), ThreadPoolExecutor(cores()) as pool:

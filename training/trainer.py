@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -19,14 +18,15 @@ from skysift.training.learning import learn
 from skysift.training.network import Network
 from skysift.training.paper_path import fit_paper_path
 from skysift.training.presets import REFERENCE_OBJECTS, Preset
-from skysift.training.sampler import Batch, Sampler
+from skysift.training.sampler import Sampler
 from skysift.training.sweeping import propose
 
 SVM_SAMPLES = 8000
 FEWEST_STEPS = 30
+LONGEST = 2
+"""No set takes more than so many times the preset's steps, at an effort of 1."""
 REFRESH_AT = (0.2, 0.45, 0.7)
 """When, in its training, the dense net looks again for the background that it likes."""
-FINE_TUNING_RATE = 0.2
 
 
 @dataclass
@@ -78,47 +78,43 @@ class Trainer:
 
     def steps(self, net: int, share: float) -> int:
         """More objects, and more kinds of them, take longer to learn."""
-        size = np.clip(self.corpus.training_objects / REFERENCE_OBJECTS, 0.05, 2) ** 0.3
-        variety = np.count_nonzero(~self.absent) ** 0.3
-        steps = self.preset.nets[net].steps * size * variety * self.effort * share
+        size = np.clip(self.corpus.training_objects / REFERENCE_OBJECTS, 0.1, 1.5) ** 0.4
+        length = min(size * np.count_nonzero(~self.absent) ** 0.25, LONGEST)
+        steps = self.preset.nets[net].steps * length * self.effort * share
         return max(FEWEST_STEPS, round(steps))
 
-    def _samplers(self, nets: Sequence[int], step: str, zone: int = TRAINING) -> list[Sampler]:
+    def _samplers(
+        self, nets: Sequence[int], step: str, zone: int = TRAINING, proposals: bool = True
+    ) -> list[Sampler]:
         rng = self._rng(step)
         manifest, plans = self.network.manifest, self.preset.nets
         samplers = [Sampler(self.corpus, manifest, n, plans[n].fits, rng, zone) for n in nets]
         for net, sampler in zip(nets, samplers, strict=True):
             sampler.recalled = self.recalled.get(net)
         if zone == TRAINING and self.hard_negatives:
-            proposed = propose(self.network, self.corpus, rng) if self.screens else (None, None)
+            proposed = self.screens and proposals and propose(self.network, self.corpus, rng)
             for net, sampler in zip(nets, samplers, strict=True):
-                sampler.proposed = proposed[net > 0]
+                if proposed:
+                    sampler.use_proposed(proposed[net > 0])
                 if self.samples and net in self.mined_nets:
                     sampler.use_mined(Samples.join(self.samples))
         return samplers
 
-    def _batch(self, net: int, sampler: Sampler, title: str, steps: int, step: int) -> Batch:
-        self.progress(title, step + 1, steps)
-        refresh = net in self.screens and step in [int(steps * share) for share in REFRESH_AT]
-        if refresh and self.hard_negatives:
-            self.network.cnns[net].eval()
-            sampler.proposed = propose(self.network, self.corpus, sampler.rng)[0]
-        return sampler.batch(self.preset.nets[net].batch)
-
-    def learn(self, net: int, share: float, step: str) -> None:
+    def learn(self, net: int, share: float, title: str) -> None:
         """Train one net for that share of its steps."""
-        plan, steps = self.preset.nets[net], self.steps(net, share)
-        (sampler,) = self._samplers([net], step)
-        if net in self.screens and not self.fine_tuning:
-            sampler.proposed = None
-        learn(
-            self.network.cnns[net],
-            partial(self._batch, net, sampler, step, steps),
-            steps,
-            plan.rate * (FINE_TUNING_RATE if self.fine_tuning else 1),
-            judges_box=net > 0,
-            keep_statistics=self.fine_tuning,
-        )
+        cnn, steps = self.network.cnns[net], self.steps(net, share)
+        propose_first = net not in self.screens or self.fine_tuning
+        (sampler,) = self._samplers([net], title, proposals=propose_first)
+        refreshes = net in self.screens and self.hard_negatives
+
+        def before_step(step: int) -> None:
+            self.progress(title, step + 1, steps)
+            if refreshes and step in [int(steps * share) for share in REFRESH_AT]:
+                cnn.eval()
+                sampler.use_proposed(propose(self.network, self.corpus, sampler.rng)[0])
+
+        plan, tuning = self.preset.nets[net], self.fine_tuning
+        learn(cnn, sampler, plan, steps, before_step, judges_box=net > 0, fine_tuning=tuning)
 
     def fit_svms(self, step: str) -> None:
         network = self.network
@@ -130,8 +126,10 @@ class Trainer:
             batch = sampler.batch(round(SVM_SAMPLES * min(1, max(self.effort, 0.25))))
             batch = batch[(batch.weight > 0) & (np.abs(batch.target - 0.5) >= 0.25)]
             taps = network.taps(net, batch.pixels)
+            guided = self.preset.nets[net].adaptive
+            logits = network.read_crops(net, batch.pixels).logits if guided else None
             network.svm_weights |= svms.fit_svms(
-                network.manifest.svms, net, taps, batch.target > 0.5, self.preset.penalty
+                network.manifest.svms, net, taps, batch.target > 0.5, self.preset.penalty, logits
             )
         self.progress(step, len(nets), len(nets))
 

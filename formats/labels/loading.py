@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from skysift.formats import files
-from skysift.formats.labels.classes import name_classes
+from skysift.formats.labels.classes import name_classes, same_classes
 from skysift.formats.labels.coverage import labelled_part
 from skysift.formats.labels.layer import Layer
 from skysift.formats.labels.placing import OffImagesError, Placement, place, touches
@@ -23,6 +23,9 @@ from skysift.schemas.values import Array, Image, LabelledImage, Objects
 DECIMALS = 2
 """Boxes are kept to a hundredth of a pixel, so the same labels are equal in every format."""
 
+Entry = tuple[str, Objects, Array, Array]
+"""One file's labels on one image: its path, the objects, their numbers, and the share seen."""
+
 
 @dataclass(frozen=True)
 class LabelOptions:
@@ -31,6 +34,8 @@ class LabelOptions:
     class_column: str | None = None
     classes: tuple[str, ...] = ()
     area: str | None = None
+    added: tuple[str, ...] = ()
+    """Files whose labels join the others', whatever column those keep their classes in."""
 
 
 @dataclass
@@ -108,11 +113,18 @@ def load_labels(images: Sequence[Image], options: LabelOptions) -> Labelled:
     placed += _place_shared(found.shared, images, index)
     result = Labelled([], 0)
     names = name_classes([layer for layer, _ in placed], options.class_column, result.notes)
+    known = sorted({name for group in names for name in group if name})
+    added = [files.absolute(path) for path in options.added]
+    for layer in map(read_layer, added):
+        placed.append((layer, place(layer, images, index, None)))
+        (own,) = name_classes([layer], None, result.notes)
+        spelled = same_classes(sorted(set(own)), known)
+        names.append([spelled[name] for name in own])
     selected = _selected(names, options.classes)
 
     repairs = Counter({"label files of images not given": found.strays})
     covered = set(found.background)
-    on_image: dict[int, list[tuple[str, Objects, Array, Array]]] = defaultdict(list)
+    on_image: dict[int, list[Entry]] = defaultdict(list)
     first_id = 0
     for (layer, placement), layer_names in zip(placed, names, strict=True):
         repairs["dropped: on images not given"] += placement.homeless
@@ -148,7 +160,10 @@ def load_labels(images: Sequence[Image], options: LabelOptions) -> Labelled:
         best_view[ids] = np.maximum(best_view[ids], seen)
     counted = np.zeros(first_id, bool)
     for i in sorted(covered):
-        objects, ids, seen = _merged(images[i], on_image.get(i, []), given is None, repairs)
+        entries = on_image.get(i, [])
+        if given is None:
+            _check_agreement(images[i], [entry for entry in entries if entry[0] not in added])
+        objects, ids, seen = _merged(entries, repairs)
         # The sliver of an object that lies mostly on the next raster is not to be found here too.
         objects.ignored = objects.ignored | ((seen < 0.5) & (seen < best_view[ids]))
         area = areas[i] if options.area else labelled_part(images[i], objects, len(on_image))
@@ -180,24 +195,24 @@ def load_labels(images: Sequence[Image], options: LabelOptions) -> Labelled:
     return result
 
 
-def _merged(
-    image: Image,
-    entries: list[tuple[str, Objects, Array, Array]],
-    guessed: bool,
-    repairs: Counter[str],
-) -> tuple[Objects, Array, Array]:
-    """One image's labels from all files. Files that were only found lying about must agree."""
+def _check_agreement(image: Image, entries: list[Entry]) -> None:
+    """Files that were only found lying about must give the same labels."""
+    boxes = [objects.boxes for _, objects, _, _ in entries]
+    if len(boxes) > 1 and len(np.unique(np.vstack(boxes), axis=0)) > min(map(len, boxes)):
+        raise InputError(
+            f"{entries[0][0]} and {entries[1][0]} give different labels for {image.name}; "
+            "choose with --labels."
+        )
+
+
+def _merged(entries: list[Entry], repairs: Counter[str]) -> tuple[Objects, Array, Array]:
+    """One image's labels from all files."""
     if not entries:
         return Objects.none(), np.zeros(0, np.int64), np.zeros(0)
-    paths, parts, ids, seen = zip(*entries, strict=True)
+    _, parts, ids, seen = zip(*entries, strict=True)
     objects = Objects.join(parts)
     rows = np.arange(len(objects))
     if len(parts) > 1:
         rows = np.unique(objects.boxes, axis=0, return_index=True)[1]
-        if guessed and len(rows) > min(map(len, parts)):
-            raise InputError(
-                f"{paths[0]} and {paths[1]} give different labels for {image.name}; "
-                "choose with --labels."
-            )
         repairs["dropped: duplicates"] += len(objects) - len(rows)
     return objects[rows], np.concatenate(ids)[rows], np.concatenate(seen)[rows]
