@@ -5,7 +5,6 @@ python benchmarks/inputs.py AIRCRAFT WORK EFFORT
 The scenes are aircraft images laid side by side at 0.5 m. The corner is a quarter of its raster.
 """
 
-import csv
 import json
 import sys
 from pathlib import Path
@@ -15,11 +14,10 @@ import numpy as np
 import rasterio
 import shapely
 from affine import Affine
-from common import show, skysift
+from common import CRS, GRID, label_rows, show, skysift
 from rasterio.vrt import WarpedVRT
 
-SIDE, CRS = 2560, "EPSG:32631"
-GRID = Affine(0.5, 0, 500_000, 0, -0.5, 5_500_000)
+SIDE = 2560
 
 
 def mosaic(data, split, names, across):
@@ -30,8 +28,7 @@ def mosaic(data, split, names, across):
         pixels[y : y + SIDE, x : x + SIDE] = cv2.imread(
             str(data / split / name), cv2.IMREAD_COLOR_RGB
         )
-    with (data / f"{split}.csv").open() as file:
-        rows = [row for row in csv.reader(file) if row[0] in corners]
+    rows = [row for row in label_rows(data / f"{split}.csv") if row[0] in corners]
     return pixels, np.array([np.array(row[1:5], float) + corners[row[0]] * 2 for row in rows])
 
 

@@ -1,15 +1,12 @@
-"""The miner's bookkeeping alone, and the whole job on a store ten times the size.
+"""The miner's bookkeeping alone.
 
-python benchmarks/mining_scale.py MODEL DATA WORK
+python benchmarks/mining_scale.py
 """
 
-import csv
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
-from common import repeated, show, skysift
+from common import show
 
 from skysift.mining import Miner, Strategy
 
@@ -28,7 +25,7 @@ class FreeScorer:
         return self.responses[: len(x)]
 
 
-def main(model, data, work):
+def main():
     rows = []
     for sampling in ("uniform", "size", "unexplored", "erf"):
         miner = Miner(FreeScorer(), Strategy(slope=1.5, sampling=sampling))
@@ -45,31 +42,6 @@ def main(model, data, work):
         )
     show("100,000 scenes, a free scorer, discs of about 4 px, one core", rows)
 
-    sources, rows = sorted((data / "train").iterdir())[:24], []
-    with (data / "train.csv").open() as file:
-        header, *labels = csv.reader(file)
-    for count in (24, 240):
-        folder = repeated(sources, count, work / f"images{count}")
-        copies = [
-            [f"{i:06d}.jpg", *row[1:]]
-            for i in range(count)
-            for row in labels
-            if row[0] == sources[i % 24].name
-        ]
-        with (folder / "labels.csv").open("w", newline="") as file:
-            csv.writer(file).writerows([header, *copies])
-        skysift("ingest", folder, "-o", work / "store", "--overwrite")
-        result = skysift(
-            "mine", model, work / "store", "-o", work / "samples", "--count", "all", "--overwrite"
-        )
-        rows.append(
-            {
-                "images": count,
-                **{key: result[key] for key in ("hard", "visited", "wall", "peak_mb")},
-            }
-        )
-    show("mine --count all", rows)
-
 
 if __name__ == "__main__":
-    main(sys.argv[1], *map(Path, sys.argv[2:]))
+    main()

@@ -1,97 +1,26 @@
-"""Gigapixel rasters, kills, streaming latency, Beam's overhead and serving, on this machine.
+"""Kills, streaming latency, serving, and memory over many files, on this machine.
 
-python benchmarks/production.py MODEL IMAGES WORK [raster] [kills] [streaming] [beam] [serving] [tiles]
+python benchmarks/production.py MODEL IMAGES WORK [kills] [streaming] [clients] [tiles]
 """
 
 import http.client
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
 import psutil
-import rasterio
-from affine import Affine
-from common import COMMAND, measured, repeated, show, skysift
+from common import repeated, serving, show, skysift, started, wait_until
 
 from skysift.pipelines.jobs import in_threads
 from skysift.runtime import Detector
 
-SIDE = 2560
 RANDOM = np.random.default_rng(0)
-
-
-@contextmanager
-def started(*arguments):
-    with subprocess.Popen(
-        [*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def wait_until(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.01)
-    raise SystemExit("Timed out")
-
-
-def write_raster(path, images, across, **options):
-    if not path.exists():
-        side, grid = across * SIDE, Affine(0.5, 0, 500_000, 0, -0.5, 5_500_000)
-        with rasterio.open(
-            path,
-            "w",
-            "GTiff",
-            side,
-            side,
-            3,
-            "EPSG:32631",
-            grid,
-            "uint8",
-            compress="jpeg",
-            photometric="ycbcr",
-            bigtiff="yes",
-            **options,
-        ) as out:
-            for row in range(across):
-                pixels = np.hstack(
-                    [
-                        cv2.imread(
-                            str(images[(row * across + i) % len(images)]), cv2.IMREAD_COLOR_RGB
-                        )
-                        for i in range(across)
-                    ]
-                )
-                out.write(
-                    pixels.transpose(2, 0, 1), window=((row * SIDE, (row + 1) * SIDE), (0, side))
-                )
-    return path
-
-
-def raster(model, images, work):
-    rows = []
-    for across, tiled in ((6, True), (19, True), (6, False)):
-        path = write_raster(work / f"{across}{tiled}.tif", images, across, tiled=tiled)
-        result = skysift("detect", model, path, "-o", work / "found.gpkg", "--overwrite")
-        rows.append(
-            {
-                "layout": "tiled" if tiled else "striped",
-                **{k: result[k] for k in ("megapixels", "detections", "wall", "peak_mb")},
-            }
-        )
-    show("JPEG-compressed GeoTIFF", rows)
 
 
 def tiles(model, images, work):
@@ -182,36 +111,12 @@ def streaming(model, images, work):
     )
 
 
-def bare(model, folder):
-    detector = Detector.load(model)
-    return sum(map(len, in_threads(detector.detect, sorted(Path(folder).iterdir()))))
-
-
-def beam(model, images, work):
-    folder = repeated(images, 5000, work / "a minute")
-    loop = measured([sys.executable, __file__, "bare", model, folder])[1]
-    job = skysift("detect", model, folder, "-o", work / "found.csv", "--overwrite")["wall"]
-    show(
-        "5,000 images, whole processes",
-        [{"bare_loop_s": loop, "beam_job_s": job, "slower_%": 100 * (job / loop - 1)}],
-    )
-
-
-def serving(model, images, work):
+def clients(model, images, work):
     detector, bodies = Detector.load(model), [path.read_bytes() for path in images]
     detector.detect(images[0])
     start = time.perf_counter()
     in_process = len(list(in_threads(detector.detect, images * 15))) / (time.perf_counter() - start)
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with started("serve", model, "--port", port) as process:
-        wait_until(listening)
+    with serving(model) as (process, port):
         end, memory, watched = time.perf_counter() + 60, [], psutil.Process(process.pid)
 
         def client(number):
@@ -243,11 +148,8 @@ def serving(model, images, work):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "bare":
-        bare(*sys.argv[2:])
-    else:
-        model, images, work, *names = sys.argv[1:]
-        os.makedirs(work, exist_ok=True)
-        for part in (raster, kills, streaming, beam, serving, tiles):
-            if part.__name__ in names or not names:
-                part(model, sorted(Path(images).glob("*.jpg")), Path(work))
+    model, images, work, *names = sys.argv[1:]
+    os.makedirs(work, exist_ok=True)
+    for part in (kills, streaming, clients, tiles):
+        if part.__name__ in names or not names:
+            part(model, sorted(Path(images).glob("*.jpg")), Path(work))

@@ -1,6 +1,7 @@
 """The YOLO side of the benchmarks. Ultralytics is AGPL, so run this in an environment of its own.
 
 python benchmarks/yolo.py export WORK
+python benchmarks/yolo.py sahi WORK DATA
 python benchmarks/yolo.py train WORK DATA MINUTES
 """
 
@@ -8,6 +9,7 @@ import argparse
 import csv
 import os
 import shutil
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -85,14 +87,37 @@ def train(work: Path, data: Path, minutes: float) -> None:
                 writer.writerow([path.name, *box, names[int(label)], score])
 
 
+def sahi(work: Path, data: Path) -> None:
+    """Print the seconds an image, once warm. The network is untrained, so nothing needs merging."""
+    network = offline_yolo(work)
+    import torch
+    from sahi import AutoDetectionModel
+    from sahi.predict import get_sliced_prediction
+
+    model = AutoDetectionModel.from_pretrained("ultralytics", model=network, device="cpu")
+    marks = []
+    for path in sorted((data / "test").iterdir())[:5]:
+        get_sliced_prediction(
+            str(path), model, slice_height=640, slice_width=640, overlap_height_ratio=0.2,
+            overlap_width_ratio=0.2, perform_standard_pred=False, verbose=0,
+        )  # fmt: skip
+        torch.set_num_threads(CORES)
+        marks.append(time.perf_counter())
+    print((marks[-1] - marks[0]) / (len(marks) - 1))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["export", "train"])
+    parser.add_argument("job", choices=["export", "sahi", "train"])
     parser.add_argument("work", type=lambda text: Path(text).resolve())
     parser.add_argument("data", type=lambda text: Path(text).resolve(), nargs="?")
     parser.add_argument("minutes", type=float, nargs="?")
     args = parser.parse_args()
     if args.job == "export":
-        offline_yolo(args.work).export(format="onnx", imgsz=640, opset=18)
+        for side in (640, 256):
+            graph = offline_yolo(args.work).export(format="onnx", imgsz=side, opset=18)
+            os.replace(graph, f"yolo{side}.onnx")
+    elif args.job == "sahi":
+        sahi(args.work, args.data)
     else:
         train(args.work, args.data, args.minutes)

@@ -47,7 +47,7 @@ def draw(view: View, rect: Rect, marks: Sequence[Marks], zoom: float = 1) -> Ima
     for mark in marks:
         placed = boxes.scaled(mark.boxes, view.scale, (-rect.x0, -rect.y0)) * zoom
         seen = ((placed[:, 2:] > 0) & (placed[:, :2] < picture.size)).all(axis=1)
-        for row in np.flatnonzero(seen):
+        for row in np.flatnonzero(seen).tolist():
             x0, y0, x1, _ = corners = placed[row].tolist()
             pen.rectangle(corners, outline=mark.colour, width=1 + (x1 - x0 > ROOM_FOR_CAPTION))
             if mark.captions and x1 - x0 > ROOM_FOR_CAPTION:

@@ -30,7 +30,8 @@ def _ground(manifest: Manifest, grain: float = 25) -> tuple[Pyramids, Array]:
     """Blotches of every size, so that features of every size respond, and LATTICE's squares."""
     rng, bands = np.random.default_rng(0), len(manifest.imagery.bands)
     layers = [
-        rng.normal(0, spread, (256 // n, 256 // n, bands)).repeat(n, 0).repeat(n, 1) for n, spread in ((1, grain), (4, grain), (16, 25))
+        rng.normal(0, spread, (256 // n, 256 // n, bands)).repeat(n, 0).repeat(n, 1)
+        for n, spread in ((1, grain), (4, grain), (16, 25))
     ]
     pixels = np.asarray(np.clip(120 + sum(layers), 0, 255), np.uint8)
     index = np.arange(LATTICE.width * LATTICE.height)

@@ -81,7 +81,9 @@ class IntegerStageBuilder(StageBuilder):
         weights = weights.reshape(layer.maps, -1, before.maps) * step / out_step[:, None, None]
         steps = np.maximum(np.abs(weights).max(axis=(1, 2)), 1e-4) / LARGEST_WEIGHT
         exact = weights / steps[:, None, None]
-        whole = (_rounded(exact) if x == "pixels" else exact.round()).clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+        whole = (_rounded(exact) if x == "pixels" else exact.round()).clip(
+            -LARGEST_WEIGHT, LARGEST_WEIGHT
+        )
         # On average input, the bias makes up for the rounding of the weights.
         bias = (bias / out_step / steps + ((exact - whole) * mean).sum(axis=(1, 2))).round()
         shape, strides = (side, side), [layer.stride] * 2

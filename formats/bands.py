@@ -40,6 +40,10 @@ def choose(image: Image, wanted: Sequence[str | int]) -> list[int]:
     return indexes
 
 
+def pick(pixels: Array, bands: list[int]) -> Array:
+    return pixels if bands == list(range(pixels.shape[2])) else pixels[..., bands]
+
+
 def with_data(pixels: Array, nodata: float | None) -> Array:
     """Which pixels (..., bands) are data: finite, and not the nodata value in every band."""
     planes = np.moveaxis(pixels, -1, 0)

@@ -4,8 +4,9 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, TypeAlias
 
@@ -25,6 +26,7 @@ READ_AHEAD = 1 << 20
 """The clients' own default would fetch tens of megabytes for each block of a COG."""
 REQUESTER_PAYS = "SKYSIFT_REQUESTER_PAYS"
 """Set to agree to pay for reads: to the billed project for gs://, to anything for s3://."""
+CROWD = 50
 
 
 def is_remote(path: str) -> bool:
@@ -110,6 +112,26 @@ def listing(folder: str, deep: bool = True) -> dict[str, str]:
         elif deep and not (info.get("islink") and _loops(folder, path)):
             found |= listing(path)
     return dict(sorted(found.items()))
+
+
+def quick_exists(near: Iterable[str]) -> Callable[[str], bool]:
+    """`exists`, for many paths beside these: a folder that holds many of them is listed once."""
+    crowded = [folder for folder, count in Counter(map(parent, near)).items() if count >= CROWD]
+    names: dict[str, set[str]] = {}
+    for folder in crowded:
+        with suppress(OSError):  # files may be open to someone who may not list their folder
+            found = (
+                filesystem(folder).ls(folder, detail=False)
+                if is_remote(folder)
+                else os.listdir(folder or "/")
+            )
+            names[folder] = {name(path).casefold() for path in found}
+
+    def quick(path: str) -> bool:
+        known = names.get(parent(path))
+        return (known is None or name(path).casefold() in known) and exists(path)
+
+    return quick
 
 
 def _loops(folder: str, link: str) -> bool:

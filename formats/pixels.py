@@ -5,18 +5,14 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 import numpy as np
-import simplejpeg
 from rasterio.enums import ColorInterp, MaskFlags
 
-from skysift.formats import files
-from skysift.formats.bands import ALPHA, data_bands, with_data
+from skysift.formats import files, jpeg
+from skysift.formats.bands import ALPHA, data_bands, pick, with_data
 from skysift.formats.gdal import open_raster
 from skysift.geometry.resampling import shrink
 from skysift.schemas import limits
-from skysift.schemas.errors import InputError
 from skysift.schemas.values import Array, Image, Rect
-
-HARMLESS_JPEG_WARNINGS = ("extraneous bytes", "Invalid SOS", "JFIF revision", "Adobe color")
 
 
 class Decoder(Protocol):
@@ -36,10 +32,6 @@ def upright(pixels: Array, orientation: int) -> Array:
     return pixels[::rows, ::columns]
 
 
-def _pick(pixels: Array, bands: list[int]) -> Array:
-    return pixels if bands == list(range(pixels.shape[2])) else pixels[..., bands]
-
-
 class ArrayDecoder:
     """Pixels that are in memory already."""
 
@@ -48,7 +40,7 @@ class ArrayDecoder:
 
     def read(self, rect: Rect, bands: list[int]) -> tuple[Array, Array | None]:
         valid = None if self.valid is None else self.valid[rect.slices]
-        return _pick(self.pixels[rect.slices], bands), valid
+        return pick(self.pixels[rect.slices], bands), valid
 
 
 class RasterDecoder:
@@ -72,33 +64,13 @@ class RasterDecoder:
             wanted = bands if dataset.nodata is None else sorted({*bands, *data_bands(self.image)})
             values = np.empty((rect.height, rect.width, len(wanted)), self.image.dtype)
             dataset.read([b + 1 for b in wanted], window=window, out=values.transpose(2, 0, 1))
-            pixels = _pick(values, [wanted.index(band) for band in bands])
+            pixels = pick(values, [wanted.index(band) for band in bands])
             if dataset.nodata is not None or values.dtype.kind == "f":
                 masks.append(with_data(values, dataset.nodata))
             if ALPHA in self.image.bands and (alpha := self.image.bands.index(ALPHA)) not in bands:
                 masks.append(dataset.read(alpha + 1, window=window) > 0)
         valid = np.logical_and.reduce(masks) if masks else None
         return pixels, None if valid is None or valid.all() else valid
-
-
-def _decode_jpeg(image: Image, data: bytes, reduction: int) -> Array:
-    width, height = (image.height, image.width) if image.orientation >= 5 else image.rect[2:]
-    shape = -(-height // reduction), -(-width // reduction)
-    options = {
-        "colorspace": "GRAY" if len(image.bands) == 1 else "RGB",
-        "min_height": shape[0],
-        "min_width": shape[1],
-    }
-    try:
-        try:
-            pixels = simplejpeg.decode_jpeg(data, strict=True, **options)
-        except ValueError as warning:
-            if not any(text in str(warning) for text in HARMLESS_JPEG_WARNINGS):
-                raise
-            pixels = simplejpeg.decode_jpeg(data, strict=False, **options)
-    except ValueError as error:
-        raise InputError(f"{image.path} is damaged: {error}") from error
-    return np.asarray(pixels)
 
 
 def _averaged(full: Any, overview: Any, factor: int) -> bool:
@@ -115,8 +87,8 @@ def _averaged(full: Any, overview: Any, factor: int) -> bool:
     return False
 
 
-def _reduced(image: Image, dataset: Any, most: int, stack: ExitStack) -> RasterDecoder:
-    """Through the smallest overview that gives what shrinking the pixels would."""
+def _reduced(image: Image, dataset: Any, most: int, stack: ExitStack) -> Decoder:
+    """Through the smallest overview that gives what shrinking the pixels would, or JPEG blocks."""
     for level, factor in reversed(list(enumerate(dataset.overviews(1)))):
         # With a remainder, an overview's pixels drift off the blocks that they stand for.
         if most % factor == 0 and image.width % factor == image.height % factor == 0:
@@ -125,6 +97,9 @@ def _reduced(image: Image, dataset: Any, most: int, stack: ExitStack) -> RasterD
                 dataset, overview, factor
             ):
                 return RasterDecoder(image, overview, factor)
+    if jpeg.has_jpeg_blocks(dataset):
+        file = stack.enter_context(files.open_file(image.path))
+        return jpeg.JpegBlocks(image, dataset, file, most)
     return RasterDecoder(image, dataset)
 
 
@@ -142,9 +117,11 @@ def decoder(image: Image, most: int = 1, data: bytes | None = None) -> Iterator[
     if image.row_group is not None:
         data = _stored(image)
     if image.codec == "jpeg":
-        reduction = min(most, 8) if min(image.width, image.height) >= 16 else 1
+        reduction = min(most, jpeg.MOST_REDUCED) if min(image.width, image.height) >= 16 else 1
         data = files.read(image.path, limits.DECODED_BYTES) if data is None else data
-        pixels = upright(_decode_jpeg(image, data, reduction), image.orientation)
+        sides = image.rect[2:] if image.orientation >= 5 else (image.height, image.width)
+        pixels = jpeg.decode(image, data, *(-(-side // reduction) for side in sides))
+        pixels = upright(pixels, image.orientation)
         yield ArrayDecoder(pixels, None, reduction)
         return
     with ExitStack() as stack:
@@ -154,7 +131,7 @@ def decoder(image: Image, most: int = 1, data: bytes | None = None) -> Iterator[
             pixels, valid = RasterDecoder(image, dataset).read(stored, data_bands(image))
             valid = None if valid is None else upright(valid, image.orientation)
             yield ArrayDecoder(upright(pixels, image.orientation), valid)
-        elif most > 1 and data is None and not image.is_photo:
+        elif data is None and not image.is_photo:
             yield _reduced(image, dataset, most, stack)
         else:
             yield RasterDecoder(image, dataset)

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import IO, Any
 
@@ -23,16 +24,23 @@ SAMPLE_SIDE = 96
 
 
 def probe(
-    path: str, name: str | None = None, data: bytes | None = None, resolution: float | None = None
+    path: str,
+    name: str | None = None,
+    data: bytes | None = None,
+    resolution: float | None = None,
+    exists: Callable[[str], bool] = files.exists,
 ) -> Image:
-    """Describe the image at `path`, or in `data`. `resolution` serves one that states none."""
+    """Describe the image at `path`, or in `data`. `resolution` serves one that states none.
+
+    `exists` is asked whether it has a world file.
+    """
     name = name or files.name(path)
     with files.open_file(path) if data is None else io.BytesIO(data) as file:
         codec = SIGNATURES.get(head := file.read(3))
         if not head:
             raise InputError(f"{path} is empty.")
         image = _photo(path, name, codec, file) if codec else None
-    if image is None or codec == "png" or (data is None and _has_world_file(path)):
+    if image is None or codec == "png" or (data is None and _has_world_file(path, exists)):
         with open_raster(path, data) as dataset:
             raster = _raster(path, name, dataset)
         if image is None:
@@ -46,9 +54,9 @@ def probe(
     return image
 
 
-def _has_world_file(path: str) -> bool:
+def _has_world_file(path: str, exists: Callable[[str], bool]) -> bool:
     stem = files.without_suffix(path)
-    return any(map(files.exists, [f"{path}.aux.xml", *(stem + end for end in JPEG_WORLD_FILES)]))
+    return any(map(exists, [f"{path}.aux.xml", *(stem + end for end in JPEG_WORLD_FILES)]))
 
 
 def _check_decoded(path: str, what: str, width: int, height: int, depth: int) -> None:

@@ -53,10 +53,6 @@ def _times(rect: Rect, factor: int) -> Rect:
     return Rect(*(edge * factor for edge in rect))
 
 
-def _shrink_mask(valid: Array, factor: int) -> Array:
-    return resampling.shrink(valid[..., None] * np.uint8(255), factor)[..., 0] > 127
-
-
 @dataclass(frozen=True)
 class View:
     """A source through a model's eyes. It holds no pixels and no open file, so it can be sent."""
@@ -164,7 +160,7 @@ class View:
                 else self._composed(rect)
             )
             strips.append(resampling.shrink(values, factor))
-            masks.append(None if valid is None else _shrink_mask(valid, factor))
+            masks.append(None if valid is None else resampling.shrink_mask(valid, factor))
         values = strips[0] if len(strips) == 1 else np.concatenate(strips)
         if all(mask is None for mask in masks):
             return values, None

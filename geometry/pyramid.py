@@ -15,6 +15,9 @@ from skysift.schemas.values import Array, Rect
 SUBPIXELS = 256
 """Windows are sampled at whole 256ths of a pixel, so every device gives the same bytes."""
 
+Region = tuple[int, int, Rect]
+"""An image, one of its levels, and a rectangle of that level, which may reach outside it."""
+
 
 def layout(shapes: Sequence[tuple[int, ...]], depth: int) -> tuple[Array, int]:
     """Place each level of each image in one run of pixels.
@@ -202,14 +205,19 @@ class Pyramids:
         pixels = self.base if first < len(self.base) else self.buffer[first - len(self.base) :]
         return pixels[: height * width].reshape(height, width, -1)
 
-    def region(self, image: int, level: int, rect: Rect) -> Array:
-        """(1, height, width, bands): a rectangle of one level, which may reach outside it."""
-        pixels = self.level(image, level)
-        inside = rect.within(Rect(0, 0, pixels.shape[1], pixels.shape[0]))
-        out = np.zeros((1, rect.height, rect.width, pixels.shape[2]), np.uint8)
-        if not inside.empty:
-            out[0][inside.shift(-rect.x0, -rect.y0).slices] = pixels[inside.slices]
+    def regions(self, parts: Sequence[Region], tops: Sequence[int]) -> Array:
+        """(1, height, width, bands): rectangles, the widest first, that start at these rows."""
+        shape = 1, tops[-1] + parts[-1][2].height, parts[0][2].width, self.buffer.shape[1]
+        out = np.zeros(shape, np.uint8)
+        for (image, level, rect), top in zip(parts, tops, strict=True):
+            pixels = self.level(image, level)
+            inside = rect.within(Rect(0, 0, pixels.shape[1], pixels.shape[0]))
+            if not inside.empty:
+                out[0][inside.shift(-rect.x0, top - rect.y0).slices] = pixels[inside.slices]
         return out
+
+    def region(self, image: int, level: int, rect: Rect) -> Array:
+        return self.regions([(image, level, rect)], [0])
 
     def cut(self, images: Array, squares: Array, size: int, turns: Array | None = None) -> Array:
         """(N, size, size, bands) bytes: each square, sampled bilinearly.
@@ -217,7 +225,7 @@ class Pyramids:
         `turns` (N, 2, 2) takes offsets in the result to offsets in the image, for augmentation.
         """
         if turns is None:
-            turns = np.tile(np.eye(2), (len(squares), 1, 1))
+            turns = np.eye(2)[None].repeat(len(squares), 0)
         levels, frames = plan(self.table, images, squares, size)
         bands = (0,) * self.buffer.shape[1]
         return _sample(self.base, self.buffer, levels, frames, turns, size, bands)

@@ -24,6 +24,10 @@ def shrink(pixels: Array, factor: int) -> Array:
     return np.atleast_3d(parts[0]) if len(parts) == 1 else np.dstack(parts)
 
 
+def shrink_mask(valid: Array, factor: int) -> Array:
+    return shrink(valid[..., None] * np.uint8(255), factor)[..., 0] > 127
+
+
 def footprint(rect: Rect, scale: tuple[float, float]) -> Rect:
     """The input pixels that `resample` reads to make `rect`."""
     if scale == (1, 1):

@@ -7,6 +7,9 @@ from skysift.geometry.boxes import iou
 from skysift.geometry.jit import compiled
 from skysift.schemas.values import Array
 
+LABELLED_TWICE = 0.7
+"""Two labels that overlap by more than this IoU are taken to be of one object."""
+
 
 @compiled
 def _suppress(boxes: Array, order: Array, groups: Array, overlap: float) -> Array:
@@ -35,3 +38,10 @@ def suppress(boxes: Array, scores: Array, overlap: float, groups: Array | None =
     order = np.lexsort((boxes[:, 0], boxes[:, 1], -scores))
     groups = np.zeros(len(boxes), np.int64) if groups is None else groups.astype(np.int64)
     return _suppress(np.ascontiguousarray(boxes, np.float64), order, groups, float(overlap))
+
+
+def repeats(labels: Array, ignored: Array, images: Array | None = None) -> Array:
+    """Which labels repeat another. An object that was labelled twice can be found only once."""
+    twice = np.ones(len(labels), bool)
+    twice[suppress(labels, -1.0 * ignored, LABELLED_TWICE, images)] = False
+    return twice

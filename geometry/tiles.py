@@ -46,6 +46,8 @@ def split(rect: Rect, width: int, height: int) -> Iterator[Rect]:
 
 def split_evenly(rect: Rect, side: int) -> Iterator[Rect]:
     """Pieces of nearly one size, none longer than `side`."""
+    if max(rect.width, rect.height) <= side:
+        return iter([rect])
     width, height = (math.ceil(n / math.ceil(n / side)) for n in (rect.width, rect.height))
     return split(rect, width, height)
 

@@ -26,8 +26,6 @@ from skysift.runtime.runner import stage_table
 from skysift.schemas.errors import InputError, JobError
 from skysift.schemas.values import Source
 
-SMALL_JOB = 400_000_000
-"""Up to so many source pixels, Beam's start-up would double the time."""
 MOSTLY_FAILED = 10
 PARTITION_BATCHES = 32
 PARTITIONED_FILE = "_skysift"
@@ -199,7 +197,7 @@ def detect(
         pieces,
         execution,
         reads=[model, *(part.image.path for view in job.views for part in view.source.parts)],
-        small=sum(task.pixels for task in job.tasks) < SMALL_JOB,
+        pixels=sum(task.pixels for task in job.tasks),
     )
     failures = dict(job.failures)
     read: set[str] = set()

@@ -21,6 +21,7 @@ from skysift.formats.labels.coverage import area_layer
 from skysift.formats.store import Store
 from skysift.formats.working import TILE_SIDE, View
 from skysift.geometry import boxes, tiles
+from skysift.geometry.suppression import repeats
 from skysift.pipelines.inputs import Data, label_summary, read_labelled
 from skysift.pipelines.jobs import Execution, in_threads
 from skysift.pipelines.reporting import check_report, write_report
@@ -105,7 +106,14 @@ def _truth(items: list[LabelledImage], classes: tuple[str, ...], notes: list[str
             for image, x in enumerate(items)
         ]
     )
-    return truth[(truth.labels != ANY_CLASS) | truth.ignored]
+    truth = truth[(truth.labels != ANY_CLASS) | truth.ignored]
+    if len(twice := truth[repeats(truth.boxes, truth.ignored, truth.images) & ~truth.ignored]):
+        worst = items[np.bincount(twice.images).argmax()].image.name
+        notes.append(
+            f"{len(twice):,} labels nearly repeat another, the most on {worst}. An object is found "
+            "only once, so they count as misses."
+        )
+    return truth
 
 
 def evaluate(
@@ -224,7 +232,8 @@ def report_on_training(
         if (area := held_out.get(item.image.name)) is not None:
             area = area if item.area is None else area.intersection(item.area)
             outside = ~shapely.intersects_xy(area, *boxes.centres(item.objects.boxes).T)
-            objects = replace(item.objects, ignored=item.objects.ignored | outside)
+            ignored = item.objects.ignored | outside
+            objects = replace(item.objects, ignored=ignored | repeats(item.objects.boxes, ignored))
             held.append((LabelledImage(item.image, objects, area), source))
     scored, searched = (
         assess(detector, own, {"notes": []}, settings, execution, None, some_classes)

@@ -104,7 +104,8 @@ def build_store(
     folder = f"{work}/store"
     pieces, scenes = plan_store(labelled, folder, f"{work}/plans")
     reads = [item.image.path for item in labelled.images]
-    run_job("Storing scenes", WriteScenes(folder), pieces, execution, reads=reads)
+    pixels = sum(item.image.width * item.image.height for item in labelled.images)
+    run_job("Storing scenes", WriteScenes(folder), pieces, execution, reads=reads, pixels=pixels)
     return finish_store(labelled, folder, scenes, shown_as)
 
 

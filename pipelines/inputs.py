@@ -46,10 +46,11 @@ def probe_images(
     if resolution is not None and not 0 < resolution < 1e7:
         raise InputError("--resolution is metres a pixel, above 0.")
     names = list(find_images(paths).items())
+    exists = files.quick_exists(path for path, _ in names)
 
     def attempt(entry: tuple[str, str]) -> Image | str:
         try:
-            return probe(*entry, resolution=resolution)
+            return probe(*entry, resolution=resolution, exists=exists)
         except SkysiftError as error:
             return str(error)
         except OSError as error:

@@ -1,6 +1,7 @@
 """Running a job: pieces of work, each of which leaves one file, on threads or on a Beam runner."""
 
 import hashlib
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +18,9 @@ from skysift.schemas.values import Device, Progress, no_progress
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 Counts = dict[str, int]
+
+SMALL_JOB = 10_000_000_000
+"""Under so many source pixels, Beam's start-up would add a tenth or more to a local job."""
 
 
 class JobStaged(Exception):
@@ -111,12 +115,12 @@ def run_job(
     execution: Execution,
     *,
     reads: Sequence[str] = (),
-    small: bool = False,
+    pixels: float = math.inf,
 ) -> int:
     """Do the pieces whose files are not there yet; return how many were.
 
     `pieces` maps each file, all in one folder, to the reference that `work` makes it from. `reads`
-    are paths that workers must reach. A `small` local job is spared Beam's start-up.
+    are paths that workers must reach. A local job on few `pixels` is spared Beam's start-up.
     """
     if not pieces:
         return 0
@@ -124,7 +128,7 @@ def run_job(
     there = files.listing(folder)
     left = [piece for path, piece in pieces.items() if path not in there]
     with _watching(step, folder, len(pieces), execution.progress):
-        if not left or (small and not execution.beam):
+        if not left or (pixels < SMALL_JOB and not execution.beam):
             list(in_threads(work, left))
         else:
             from skysift.pipelines.runners import run_batch

@@ -228,7 +228,8 @@ def _one_pass(job: WriteShard, execution: Execution) -> tuple[list[str], Any, Co
     """The shards' files, the times of the samples to keep, and the pass's counts."""
     mining = job.mining
     pieces = {job.path(shard): shard for shard in mining.shards()}
-    run_job("Mining", job, pieces, execution, reads=[mining.model, mining.store])
+    pixels = sum(math.prod(scene.scene.stored.rect[2:]) for scene in mining.scenes())
+    run_job("Mining", job, pieces, execution, reads=[mining.model, mining.store], pixels=pixels)
     counts, times, features = Counter[str](), [], []
     for path in pieces:
         table = read_table(path, ["time", "features"])

@@ -25,7 +25,7 @@ from skysift.schemas.tables import CORNERS
 from skysift.schemas.values import Detections, Device, Part, Rect
 
 BATCH_PIXELS = 128_000_000
-BATCH_TASKS = 64
+BATCH_TASKS = 256
 FEWEST_BATCHES = 16
 """A small job is cut finer, so that it still fills the cores."""
 RETRY_WAITS = (0.2, 1.0)

@@ -177,7 +177,7 @@ class Training:
         self.learn(trainer.mined_nets, FIRST_SHARE, "")
         if trainer.hard_negatives:
             self.step("Fitting SVMs to mine with", trainer.fit_svms)
-            self.step("Fitting a path to mine with", trainer.fit_path)
+            self.step("Fitting a path to mine with", partial(trainer.fit_path, rough=True))
             if not files.exists(f"{(model := f'{self.work}/model')}/{MANIFEST_FILE}"):
                 write_model(trainer.network, model)
             self.mine(model)

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from skysift.geometry import pyramid
-from skysift.geometry.pyramid import Pyramids
+from skysift.geometry.pyramid import Pyramids, Region
 from skysift.runtime.model import Model
 from skysift.runtime.sessions import open_session
 from skysift.schemas.manifest import DEVICE_GRAPHS
-from skysift.schemas.values import Array, Rect
+from skysift.schemas.values import Array
 
 Tensor = Any
 """A NumPy array or an OrtValue, as the backend has it."""
@@ -22,7 +22,7 @@ STAYS_ON_DEVICE = "carry_out"
 class Levels(Protocol):
     """The pyramids of a group of tiles."""
 
-    def region(self, image: int, level: int, rect: Rect) -> Tensor: ...
+    def regions(self, parts: Sequence[Region], tops: Sequence[int]) -> Tensor: ...
 
     def cut(self, images: Array, squares: Array, size: int) -> Tensor: ...
 
@@ -30,6 +30,8 @@ class Levels(Protocol):
 class Backend(Protocol):
     block: int
     """The side of what the dense stage takes at once, in pixels."""
+    sheet: int
+    """Up to so many pixels, small blocks go through the dense stage together."""
     group: int
     """Working pixels of tiles to scan together, so that their survivors fill batches."""
 
@@ -55,6 +57,7 @@ class HostBackend:
     """The CPU. Blocks and batches are sized to stay in its cache."""
 
     block = 704
+    sheet = block**2
     group = 1 << 20
 
     def __init__(self, model: Model, int8: bool = True) -> None:
@@ -65,7 +68,7 @@ class HostBackend:
         ]
 
     def batch(self, size: int) -> int:
-        return max(16, 130_000 // size**2)
+        return max(16, 300_000 // size**2)
 
     def padded(self, count: int) -> int:
         return count
@@ -93,6 +96,7 @@ class BoundBackend:
     """
 
     block = 2048
+    sheet = 0
     group = 16 << 20
     batch_sizes = (32, 128, 512, 2048)
     """cuDNN plans each new shape anew."""
@@ -177,7 +181,8 @@ class BoundLevels:
         x, y = (np.floor(at * pyramid.SUBPIXELS + 0.5).astype(np.int64) for at in (xs, ys))
         return self.backend.tool("cut", buffer=self.buffer, levels=levels, x=x, y=y)[0]
 
-    def region(self, image: int, level: int, rect: Rect) -> Tensor:
+    def regions(self, parts: Sequence[Region], tops: Sequence[int]) -> Tensor:
+        ((image, level, rect),) = parts
         xs, ys = np.arange(rect.x0, rect.x1), np.arange(rect.y0, rect.y1)
         return self._sample(self.table[image, level][None], xs[None], ys[None])
 

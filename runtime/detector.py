@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -203,8 +204,9 @@ class Detector:
             run = self.start(group, settings)
             windows = run.finish()
             kept = windows.scores >= self.threshold(settings)
-            table = Detections(windows.boxes, windows.scores, windows.labels)
-            found += [table[kept & (windows.tiles == number)] for number in range(len(group))]
+            table = Detections(windows.boxes, windows.scores, windows.labels)[kept]
+            starts = np.searchsorted(windows.tiles[kept], range(len(group) + 1)).tolist()
+            found += [table[start:end] for start, end in pairwise(starts)]
             counts += run.counts
             del run, group  # or their pixels would stay while the next tile is read
         return found, counts
@@ -217,6 +219,8 @@ class Detector:
 def merge(view: View, parts: Sequence[Detections], overlap: float) -> tuple[Detections, Array]:
     """As `Detector.merge`, and which rows of the joined parts those are."""
     found = Detections.join(parts or [Detections.none()])
+    if not len(found):
+        return found, found.labels
     rows = suppress(found.boxes, found.scores, overlap)
     found = found[rows]
     found.boxes = boxes.clipped(view.to_source(found.boxes), *view.source.grid.rect[2:])

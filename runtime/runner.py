@@ -8,6 +8,7 @@ from time import perf_counter
 import numpy as np
 
 from skysift.geometry import boxes, tiles
+from skysift.geometry.sheets import Block, Sheet, pack
 from skysift.geometry.suppression import suppress
 from skysift.geometry.tiles import Tile
 from skysift.runtime.backends import Backend, Levels, Tensor
@@ -108,53 +109,57 @@ class Run:
         self.counts[number, SECONDS] += perf_counter() - start
         return out
 
-    def _after(self, number: int, kept: Windows, out: dict[str, Tensor], entered: int) -> Windows:
-        """The kept windows as the stage leaves them. Rows past theirs in `out` are padding."""
-        count = len(kept)
-        accepted = out["accepted"][:count]
-        self.counts[number, :DUPLICATES] += entered, entered - count, accepted.sum()
-        return replace(
-            kept,
-            boxes=boxes.placed(out["box"][:count], kept.views),
-            scores=out["score"][:count],
-            labels=out["label"][:count],
-            votes=out["votes_out"][:count],
-            accepted=accepted,
-            stages=np.full(count, number),
+    def _after(
+        self, number: int, kept: Windows, out: dict[str, Tensor], rows: Array | slice, entered: int
+    ) -> Windows:
+        """Bring the kept windows up to date. `rows` are theirs in `out`; the rest is padding."""
+        kept.boxes = boxes.placed(out["box"][rows], kept.views)
+        kept.scores, kept.labels = out["score"][rows], out["label"][rows]
+        kept.votes, kept.accepted = out["votes_out"][rows], out["accepted"][rows]
+        kept.stages = np.full(count := len(kept), number)
+        self.counts[number, :DUPLICATES] += (
+            entered,
+            entered - count,
+            kept.accepted.sum(),
         )
+        return kept
 
-    def _blocks(self) -> Iterator[tuple[int, int, Rect]]:
-        """Tile, level and block of the lattice, for every block that has data."""
+    def _blocks(self) -> Iterator[Block]:
+        """Every block of the lattice that has data."""
         scan = self.manifest.scan
         for number, tile in enumerate(self.tiles):
             for level in scan.scanned:
                 lattice = tiles.lattice(scan, level, tile.core)
                 for block in tiles.split_evenly(lattice, self.backend.block // scan.stride):
-                    under = Rect(*(edge << level for edge in tiles.pixels_under(scan, block)))
-                    under = under.within(tile.rect).shift(-tile.rect.x0, -tile.rect.y0)
-                    if tile.valid is None or tile.valid[under.slices].any():
-                        yield number, level, block
+                    if tile.valid is not None:
+                        under = Rect(*(edge << level for edge in tiles.pixels_under(scan, block)))
+                        under = under.within(tile.rect).shift(-tile.rect.x0, -tile.rect.y0)
+                        if not tile.valid[under.slices].any():
+                            continue
+                    yield Block(number, level, block)
 
-    def _lattice_windows(self, tile: int, level: int, block: Rect, index: Array) -> Windows:
-        squares = tiles.window_squares(self.manifest.scan, level, block, index)
-        return Windows.fresh(np.full(len(index), tile), squares, np.empty((len(index), 4)))
+    def _pixels(self, sheet: Sheet) -> Tensor:
+        scan, parts = self.manifest.scan, []
+        for tile, level, windows in sheet.blocks:
+            x0, y0 = self.tiles[tile].rect[:2]
+            rect = tiles.pixels_under(scan, windows).shift(-(x0 >> level), -(y0 >> level))
+            parts.append((tile, level, rect))
+        return self.levels.regions(parts, [top * scan.stride for top in sheet.tops])
 
     def screen(self) -> Windows:
         """The dense stage: every window of the lattice, with convolutions shared."""
-        parts = [Windows.none()]
-        for tile, level, block in self._blocks():
-            x0, y0 = self.tiles[tile].rect[:2]
-            rect = tiles.pixels_under(self.manifest.scan, block).shift(
-                -(x0 >> level), -(y0 >> level)
-            )
-            out = self._infer(0, {"pixels": self.levels.region(tile, level, rect)}, False)
-            count = block.width * block.height
-            kept = self._lattice_windows(tile, level, block, out["kept"])
-            parts.append(self._after(0, kept, out, count))
+        scan, parts = self.manifest.scan, []
+        for sheet in pack(scan, self._blocks(), self.backend.sheet // scan.stride**2):
+            out = self._infer(0, {"pixels": self._pixels(sheet)}, False)
+            rows, numbers, squares = sheet.locate(out["kept"])
+            kept = Windows.fresh(numbers, squares, np.empty((len(rows), 4)))
+            parts.append(self._after(0, kept, out, rows, sheet.windows))
             if self.observe:
-                entered = self._lattice_windows(tile, level, block, np.arange(count))
-                self.observe(Visit(0, entered, out["exit"], out["log_odds"], parts[-1], None))
-        return Windows.join(parts)
+                rows, numbers, squares = sheet.locate(np.arange(len(out["exit"])))
+                entered = Windows.fresh(numbers, squares, np.empty((len(rows), 4)))
+                exits, log_odds = out["exit"][rows], out["log_odds"][rows]
+                self.observe(Visit(0, entered, exits, log_odds, parts[-1], None))
+        return Windows.join(parts or [Windows.none()])
 
     def _stage(
         self, number: int, windows: Windows, carry: Tensor, rows: Array, carries: bool
@@ -174,7 +179,7 @@ class Run:
                 inputs["pixels"] = self.levels.cut(batch.tiles[fill], squares, size)
             out = self._infer(number, inputs, carries or bool(self.observe))
             kept = out["kept"][out["kept"] < len(batch)]
-            parts.append(self._after(number, batch[kept], out, len(batch)))
+            parts.append(self._after(number, batch[kept], out, slice(len(kept)), len(batch)))
             if carries:
                 carried.append(out["carry_out"])
                 carried_rows.append(held + np.arange(len(kept)))
@@ -218,23 +223,24 @@ class Run:
         What comes back was accepted, or was undecided at the end.
         """
         for chain in _chains(self.manifest.stages)[chains]:
+            if not len(windows):
+                break
             windows = self._distinct(chain[0] - 1, windows)
             done = windows[windows.accepted]
             windows = Windows.join([done, *self._chain(chain, windows[~windows.accepted])])
         return windows
 
     def finish(self) -> Windows:
-        """The whole path, with boxes clipped to the tiles and none centred on nodata."""
+        """The whole path, tile by tile, with boxes clipped and none centred on nodata."""
         windows = self.follow(self.screen())
-        parts = []
+        rects = np.array([tile.rect for tile in self.tiles])[windows.tiles]
+        windows.boxes = np.clip(windows.boxes, rects[:, (0, 1, 0, 1)], rects[:, (2, 3, 2, 3)])
+        sound = boxes.sizes(windows.boxes).min(axis=1) > 0
         for number, tile in enumerate(self.tiles):
-            own = windows[windows.tiles == number]
-            own.boxes = np.clip(own.boxes, tile.rect[:2] * 2, tile.rect[2:] * 2)
-            sound = (boxes.sizes(own.boxes) > 0).all(axis=1) & tile.has_data(
-                boxes.centres(own.boxes)
-            )
-            parts.append(own[sound])
-        return Windows.join(parts)
+            if tile.valid is not None:
+                own = windows.tiles == number
+                sound[own] &= tile.has_data(boxes.centres(windows.boxes[own]))
+        return windows[np.flatnonzero(sound)[np.argsort(windows.tiles[sound], kind="stable")]]
 
 
 def _chains(stages: Sequence[Stage]) -> list[list[int]]:

@@ -54,7 +54,8 @@ class Rect(NamedTuple):
         return Rect(self.x0 + dx, self.y0 + dy, self.x1 + dx, self.y1 + dy)
 
     def within(self, other: "Rect") -> "Rect":
-        return Rect(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = self, other
+        return Rect(max(ax0, bx0), max(ay0, by0), min(ax1, bx1), min(ay1, by1))
 
     def holds(self, xy: Array) -> Array:
         """Which of the points (N, 2) lie inside."""
@@ -81,7 +82,7 @@ class Rows:
         """The rows of one or more tables."""
         if len(parts) == 1:
             return parts[0]
-        return cls(**{n: np.concatenate([getattr(p, n) for p in parts]) for n in vars(parts[0])})
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 @dataclass

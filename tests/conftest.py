@@ -38,7 +38,7 @@ def store(root, images):
 def model(root, store):
     from skysift.pipelines.train import Recipe, train
 
-    train(Data.of(store), root / "model", Recipe(effort=0.2))
+    train(Data.of(store), root / "model", Recipe(effort=0.2), report=root / "model.html")
     return root / "model"
 
 

@@ -11,13 +11,12 @@ from skysift.evaluation.metrics import ANY_CLASS, Truth
 from skysift.formats.scenes import TRAINING, UNUSED, VALIDATION, ZONE_CELL, WorkingScene
 from skysift.geometry.boxes import centres
 from skysift.geometry.pyramid import Pyramids
-from skysift.geometry.suppression import suppress
+from skysift.geometry.suppression import repeats
 from skysift.geometry.tiles import Tile
 from skysift.runtime.detector import cores
 from skysift.schemas.manifest import Manifest
 from skysift.schemas.values import Array, Progress
 
-LABELLED_TWICE = 0.7
 VALIDATION_OBJECTS = 1500
 VALIDATION_PIXELS = 100_000_000
 """Validation scenes are also seen turned, up to four ways, while they are short of both."""
@@ -131,10 +130,7 @@ class Corpus:
         """The labels of the validation scenes, with those of other zones ignored."""
         truth = self.truth[self.areas[self.truth.images, VALIDATION] > 0]
         truth.ignored |= self.zone(truth.images, centres(truth.boxes)) != VALIDATION
-        # An object that was labelled twice can be found only once.
-        twice = np.ones(len(truth), bool)
-        twice[suppress(truth.boxes, -1.0 * truth.ignored, LABELLED_TWICE, truth.images)] = False
-        truth.ignored |= twice
+        truth.ignored |= repeats(truth.boxes, truth.ignored, truth.images)
         return truth
 
     def tile(self, scene: int) -> Tile:

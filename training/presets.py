@@ -139,7 +139,9 @@ WIDE = replace(
         replace(
             VERIFIER,
             size=39,
-            blocks=_plain(conv(32, 3, 2), conv(64, 3, 2), conv(96), conv(128), conv(160), full(192)),
+            blocks=_plain(
+                conv(32, 3, 2), conv(64, 3, 2), conv(96), conv(128), conv(160), full(192)
+            ),
             steps=5200,
         ),
     ),

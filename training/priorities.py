@@ -16,7 +16,7 @@ class Priorities:
         self.odds, self.floor, self.cap, self.memory = odds, floor, cap, memory
         self.errors = np.full(len(odds), cap / 2)
         self.sums, self.draws = np.zeros(0), 0
-        self.drawn = np.zeros(0, np.int64)
+        self.drawn: Array = np.zeros(0, np.int64)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         if self.draws % DRAWS_BETWEEN_SUMS == 0:

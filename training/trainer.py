@@ -133,10 +133,10 @@ class Trainer:
             )
         self.progress(step, len(nets), len(nets))
 
-    def fit_path(self, step: str) -> None:
+    def fit_path(self, step: str, rough: bool = False) -> None:
         self.progress(step, 0, 1)
         if self.screens:
-            fit_budget_path(self.network, self.corpus)
+            fit_budget_path(self.network, self.corpus, rough)
         else:
             samplers = (self._samplers([0], step, zone)[0] for zone in (TRAINING, VALIDATION))
             fit_paper_path(self.network, *samplers)

@@ -85,8 +85,10 @@ def detect(folder, image):
         )
 
     for stage in manifest["stages"]:
+        quicker = stage["file"].replace(".", "_int8.")
+        file = quicker if quicker in manifest["checksums"] else stage["file"]
         session = onnxruntime.InferenceSession(
-            Path(folder, stage["file"]), providers=["CPUExecutionProvider"]
+            Path(folder, file), providers=["CPUExecutionProvider"]
         )
         net = manifest["nets"][stage["net"]]
         if stage["reads"] == "dense":

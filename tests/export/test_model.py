@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from skysift.export import stage
+from skysift.export import integer, stage
 from skysift.export.model import export
 from skysift.runtime import Model
 from skysift.schemas.errors import ModelError
@@ -70,6 +70,8 @@ def test_every_operator_has_a_cuda_kernel(either_model):
     for name, model in graphs(either_model).items():
         graph = model.graph
         assert (model.ir_version, model.opset_import[0].version) == (8, 18)
+        if "int8" in name:  # a GPU is never given these
+            continue
         types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info)}
         types |= {constant.name: constant.data_type for constant in graph.initializer}
         for node in graph.node:
@@ -92,6 +94,11 @@ def test_a_mismatch_with_torch_fails_the_export(model, monkeypatch):
     monkeypatch.setattr(stage, "INPUT_SCALE", stage.INPUT_SCALE * 1.02)
     with pytest.raises(ModelError, match="differ from Torch"):
         export(Network.load(str(model)))
+
+
+def test_a_stage_that_eight_bits_would_spoil_keeps_only_its_float_graph(model, monkeypatch):
+    monkeypatch.setattr(integer, "SPREADS", 3000)
+    assert not [name for name in export(Network.load(str(model))).graphs if "int8" in name]
 
 
 def test_maps_and_svms_that_the_path_never_reads_are_pruned(paper_model):

@@ -15,13 +15,23 @@ def noise(seed, *shape):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
-@pytest.mark.parametrize("bands", [1, 2, 3, 4, 5])
-def test_levels_are_rounded_means(bands):
-    image = noise(0, 37, 50, bands)
-    padded = np.pad(image, ((0, 1), (0, 0), (0, 0))).reshape(19, 2, 25, 2, bands)
-    assert np.array_equal(
-        Pyramids.of([image], 2).level(0, 1), np.floor(padded.mean(axis=(1, 3)) + 0.5)
-    )
+@given(st.sampled_from([1, 3, 5]), st.integers(1, 40), st.integers(1, 40))
+def test_levels_are_rounded_means(bands, height, width):
+    image = noise(0, height, width, bands)
+    padded = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)))
+    wanted = np.floor(padded.reshape(len(padded) // 2, 2, -1, 2, bands).mean(axis=(1, 3)) + 0.5)
+    for pyramids in (Pyramids.of([image], 2), Pyramids.over([image], 2)):
+        assert np.array_equal(pyramids.level(0, 1), wanted)
+
+
+@pytest.mark.parametrize("bands", [1, 3, 5])
+def test_each_band_is_cut_as_it_would_be_alone(bands):
+    image, rng = noise(6, 90, 70, bands), np.random.default_rng(0)
+    squares = np.column_stack([rng.uniform(0, 80, (50, 2)), rng.uniform(5, 60, 50)])
+    cut = Pyramids.over([image], 3).cut(np.zeros(50, int), squares, 13)
+    for band in range(bands):
+        alone = Pyramids.of([image[..., [band] * 3]], 3).cut(np.zeros(50, int), squares, 13)
+        assert np.array_equal(cut[..., band], alone[..., 1])
 
 
 @given(st.floats(-10, 70), st.floats(-10, 50), st.floats(6, 26), st.floats(0, 6.3))

@@ -2,6 +2,7 @@ import errno
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -12,7 +13,7 @@ from rasterio.vrt import WarpedVRT
 from skysift.formats.results import WRITERS
 from skysift.formats.working import View
 from skysift.pipelines import detect as job
-from skysift.pipelines import scanning
+from skysift.pipelines import jobs, previews, scanning
 from skysift.pipelines.comparison import compare
 from skysift.pipelines.detect import Scope, detect, estimate
 from skysift.pipelines.inputs import Data
@@ -60,7 +61,7 @@ def cut_up(folder, overlap=0):
 def test_beam_and_small_tiles_give_what_the_detector_does(
     model, detector, whole, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(job, "SMALL_JOB", 0)
+    monkeypatch.setattr(jobs, "SMALL_JOB", 0)
     rows = run(
         model, write_tif(tmp_path / "a.tif", PIXELS), tmp_path / "o.csv", scope=Scope(tile=512)
     )[1]
@@ -227,8 +228,24 @@ def test_a_dry_run_counts_the_work(model, unseen):
     assert result["bytes"] == sum(path.stat().st_size for path in unseen.glob("*.tif"))
 
 
-def test_the_device_comparison_tells_agreement_from_difference(model, detector, unseen):
-    bound = Detector.load(model, "cpu")
+def test_previews_show_each_box_and_are_not_scanned_later(model, tmp_path, monkeypatch):
+    write_tif(tmp_path / "a" / "x.tif", PIXELS[:500, :600])
+    write_tif(tmp_path / "b" / "x.tif", np.full((90, 90, 3), 100, np.uint8), grid(5000))
+    summary, rows = run(model, tmp_path, tmp_path / "o.csv", preview=True)
+    folder = tmp_path / "o.csv.preview"
+    assert summary["pictures"] == 2 and (folder / "b%2Fx.tif.jpg").exists()
+    picture = cv2.imread(str(folder / "a%2Fx.tif.jpg"), cv2.IMREAD_COLOR_RGB).astype(int)
+    for x0, _, x1, y1 in boxes_of(rows) * picture.shape[1] / 600:
+        edge = picture[int(y1) - 2 : int(y1) + 2, int(x0 + x1) // 2]
+        assert np.ptp(edge, axis=1).max() > 120, "a vivid line"
+    monkeypatch.setattr(previews, "SIDE", 100)
+    monkeypatch.setattr(previews, "MOST_PICTURES", 3)
+    again, same = run(model, tmp_path, tmp_path / "o.csv", preview=True, overwrite=True)
+    assert same == rows and again["images"] == 2 and len(list(folder.glob("a*.x*.y*.jpg"))) == 3
+
+
+def test_the_device_comparison_tells_agreement_from_difference(model, unseen):
+    bound, detector = (Detector.load(model, "cpu", int8=False) for _ in range(2))
     bound.backend = BoundBackend(bound.model, "cpu")
     assert compare(bound, detector, Data.of(unseen), Execution())["agree"]
     bound.manifest = bound.manifest.model_copy(update={"threshold": 1.0})

@@ -10,7 +10,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from skysift.formats.store import Store
 from skysift.mining import Strategy
-from skysift.pipelines import Detect, Ingest, Mine
+from skysift.pipelines import Detect, Ingest, Mine, jobs
 from skysift.pipelines import mine as job
 from skysift.pipelines.inputs import Data
 from skysift.pipelines.mine import Mining, WriteShard, mine
@@ -29,7 +29,8 @@ def samples(mining, folder):
     return summary, pq.read_table(folder / "samples.parquet")
 
 
-def test_one_shard_and_many_give_the_same_samples(mining, tmp_path):
+def test_one_shard_and_many_give_the_same_samples(mining, tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "SMALL_JOB", 0)
     many = replace(mining, shard_bytes=1)
     assert (len(mining.shards()), len(many.shards())) == (1, 12)
     (summary, one), (_, twelve) = samples(mining, tmp_path / "a"), samples(many, tmp_path / "b")
@@ -72,7 +73,7 @@ def test_no_sample_is_on_an_object_or_on_held_out_ground(mining, store, tmp_path
         assert row["image_path"] != "0.tif" and (
             row["image_path"] != "1.tif" or row["column"] / row["scale"] >= 250
         )
-        assert row["score"] >= STRATEGY.margin and len(row["pixels"]) == 94 * 94 * 3
+        assert row["score"] >= STRATEGY.margin and len(row["pixels"]) == 46 * 46 * 3
 
 
 def test_a_retried_shard_writes_nothing_twice(mining, tmp_path):

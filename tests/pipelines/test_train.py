@@ -5,6 +5,10 @@ import cv2
 import numpy as np
 import pytest
 
+from skysift.export import model as exporting
+from skysift.formats.samples import Samples
+from skysift.formats.store import Store
+from skysift.mining import Strategy
 from skysift.pipelines.evaluate import evaluate
 from skysift.pipelines.inputs import Data
 from skysift.pipelines.jobs import Execution
@@ -12,6 +16,11 @@ from skysift.pipelines.mine import Mining, mine
 from skysift.pipelines.train import Recipe, train
 from skysift.runtime import Detector, Model
 from skysift.schemas.errors import InputError
+from skysift.schemas.manifest import Block
+from skysift.training import presets
+from skysift.training.design import design
+from skysift.training.presets import conv, full
+from skysift.training.sampler import Sampler
 from tests.helpers import field, grid, write_csv, write_set, write_tif
 
 
@@ -118,10 +127,37 @@ def test_going_on_with_backgrounds_stops_false_alarms_and_keeps_the_other_class(
     )
 
 
-def test_samples_are_trained_on_if_they_fit_the_model(model, store, tmp_path, monkeypatch):
-    from skysift.mining import Strategy
-    from skysift.training.sampler import Sampler
+def test_the_models_and_samples_of_the_first_release_can_be_trained_on(
+    store, tmp_path, monkeypatch
+):
+    """Its verifier read 63 pixels, in two blocks, and it wrote no 8-bit graphs."""
+    blocks = (
+        Block(
+            trunk=(conv(16, 3, 2), conv(32, 3, 2), conv(48, 3, 2)), side=(conv(48, 3, 2), full(64))
+        ),
+        Block(trunk=(conv(160), conv(192), full(128))),
+    )
+    screen, sieve, verifier = presets.DEFAULT.nets
+    verifier = replace(verifier, size=63, blocks=blocks, wiring=verifier.wiring * 2, batch=32)
+    with monkeypatch.context() as patch:
+        patch.setattr(presets, "DEFAULT", replace(presets.DEFAULT, nets=(screen, sieve, verifier)))
+        patch.setattr(exporting, "can_be_integer", lambda _: False)
+        train(Data.of(store), old := tmp_path / "old", Recipe(effort=0.01, negatives="random"))
+    strategy = Strategy(margin=-9, slope=1)
+    mine(Mining.of(old, store, strategy=strategy, count=20), samples := tmp_path / "samples")
+    large = Samples.load(samples, Model.load(old).manifest).pixels
+    small = Samples.load(samples, design(Store(store), presets.DEFAULT)).pixels
+    assert large.shape == (20, 94, 94, 3) and small.shape == (20, 46, 46, 3)
+    assert (
+        np.abs(cv2.resize(large[0], (46, 46), interpolation=cv2.INTER_AREA) - 1.0 * small[0]).max()
+        <= 1
+    )
+    recipe = Recipe(effort=0.001, start=str(old), samples=(str(samples),), negatives="random")
+    train(Data.of(store), tmp_path / "new", recipe)
+    assert Model.load(tmp_path / "new").manifest.nets == Model.load(old).manifest.nets
 
+
+def test_samples_are_trained_on_if_they_fit_the_model(model, store, tmp_path, monkeypatch):
     hard = mine(
         Mining.of(model, store, strategy=Strategy(margin=-9, slope=1), count=40),
         tmp_path / "samples",

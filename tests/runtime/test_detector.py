@@ -198,7 +198,8 @@ def test_cuda_never_falls_back(model, capfd):
 
 
 @pytest.mark.skipif(why_no_cuda() is not None, reason="there is no GPU")
-def test_the_gpu_finds_what_the_cpu_does(model, detector):
+def test_the_gpu_finds_what_the_cpu_does(model):
+    detector = Detector.load(model, "cpu", int8=False)
     assert (
         agreement(
             Detector.load(model, "cuda").detect(PIXELS).boxes, detector.detect(PIXELS).boxes, 0.95

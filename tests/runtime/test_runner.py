@@ -13,7 +13,7 @@ from skysift.runtime.detector import Settings
 from skysift.runtime.runner import ACCEPTED, DUPLICATES, REJECTED, WINDOWS, Rules, Run
 from skysift.schemas.values import Rect, Source
 from skysift.training.network import Network
-from tests.helpers import field
+from tests.helpers import agreement, field
 from tests.runtime.reference import compare_with_equation_7
 
 
@@ -24,7 +24,7 @@ def working(detector, pixels):
 
 @pytest.mark.parametrize("limit", [0, 2, 5])
 def test_every_window_leaves_where_equation_7_says(either_model, limit):
-    detector = Detector.load(either_model, "cpu")
+    detector = Detector.load(either_model, "cpu", int8=False)
     tile = working(detector, field(200, 256, 256)[0])
     result = compare_with_equation_7(detector, Network.load(str(either_model)), tile, limit)
     assert (
@@ -52,6 +52,25 @@ def test_the_default_path_has_three_stages_of_several_voters(detector):
     assert len(manifest.stages) >= 3 and all(len(stage.voters) >= 3 for stage in manifest.stages)
 
 
+def test_eight_bit_graphs_find_what_the_float_ones_do(model, detector):
+    assert {stage["on_cpu"] for stage in detector.model.describe()["stages"]} == {"int8"}
+    pixels = field(206, 900, 900)[0]
+    ours, floats = detector.detect(pixels), Detector.load(model, "cpu", int8=False).detect(pixels)
+    assert len(ours) > 20 and agreement(ours.boxes, floats.boxes, 0.7) > 0.95
+    assert not np.array_equal(ours.scores, floats.scores)
+
+
+def test_tiles_that_share_a_sheet_give_what_each_does_alone(detector):
+    shapes = (300, 260), (100, 90), (300, 260), (290, 70), (17, 400), (1, 1)
+    group = [working(detector, field(210 + n, *shape)[0]) for n, shape in enumerate(shapes)]
+    settings = Settings(threshold=0, vote_limit=9)
+    together, counts = detector.scan(group, settings)
+    alone = [detector.scan([tile], settings) for tile in group]
+    assert counts[0, WINDOWS] == sum(own[0, WINDOWS] for _, own in alone)
+    for ours, ((theirs,), _) in zip(together, alone, strict=True):
+        assert np.allclose(np.sort(ours.boxes, axis=0), np.sort(theirs.boxes, axis=0), atol=1e-3)
+
+
 def test_the_device_cuts_the_same_bytes_as_the_cpu(detector):
     rng = np.random.default_rng(0)
     images = [
@@ -62,13 +81,12 @@ def test_the_device_cuts_the_same_bytes_as_the_cpu(detector):
     squares = np.column_stack([rng.uniform(-20, 120, (200, 2)), np.exp(rng.uniform(2, 6, 200))])
     owners = rng.integers(0, 3, 200)
     assert np.array_equal(bound.cut(owners, squares, 24).numpy(), host.cut(owners, squares, 24))
-    assert np.array_equal(
-        bound.region(1, 1, rect := Rect(-5, -7, 120, 30)).numpy(), host.region(1, 1, rect)
-    )
+    region = 1, 1, Rect(-5, -7, 120, 30)
+    assert np.array_equal(bound.regions([region], [0]).numpy(), host.region(*region))
 
 
 def test_the_device_runner_pools_tiles_in_fixed_batches_and_finds_the_same(either_model):
-    detector = Detector.load(either_model, "cpu")
+    detector = Detector.load(either_model, "cpu", int8=False)
     group = [working(detector, field(seed, 300, 260)[0]) for seed in (202, 203, 204)]
     bound, sizes, fetched = BoundBackend(detector.model, "cpu"), defaultdict(list), []
     bound.batch_sizes = 8, 32

@@ -3,6 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import shapely
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
@@ -17,8 +18,10 @@ from skysift.schemas.manifest import Outcome, Platt, Voter
 from skysift.training import costs, votes
 from skysift.training.calibration import choose_limit
 from skysift.training.design import design
+from skysift.training.muon import orthogonal, whitening
 from skysift.training.network import Network
-from skysift.training.presets import DEFAULT, PAPER
+from skysift.training.presets import DEFAULT, PAPER, WIDE
+from skysift.training.priorities import Priorities
 from skysift.training.split import hold_out
 from tests.helpers import field, write_csv, write_tif
 
@@ -50,8 +53,33 @@ def test_the_vote_is_strict_and_crossed_thresholds_cancel():
     assert votes.cross(voters, margins, np.zeros(4), 1)[0].tolist() == [2, -2, 0, 0]
 
 
+@pytest.mark.parametrize("shape", [(16, 48), (40, 27)])
+def test_a_muon_step_keeps_the_singular_vectors_and_evens_their_values(shape):
+    matrix = np.random.default_rng(0).normal(size=shape)
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    core = left.T @ orthogonal(torch.tensor(matrix).float()).numpy() @ right.T
+    assert np.allclose(core, np.diag(values := np.diag(core)), atol=1e-3)
+    assert values.min() > 0.6 and values.max() < 1.25
+
+
+def test_whitening_evens_the_variances():
+    rows = np.random.default_rng(0).normal(size=(5000, 3)) @ [[3, 3, 3], [1, -1, 0], [0, 1, -2]]
+    covariance = np.cov((rows @ whitening(torch.tensor(rows)).numpy()).T)
+    assert np.allclose(covariance / covariance[0, 0], np.eye(3), atol=0.1)
+
+
+def test_samples_are_drawn_by_their_odds_and_capped_errors():
+    rng, priorities = np.random.default_rng(0), Priorities(np.array([1, 1, 1, 2]), 0.1, 0.5, 0)
+    errors, counts = np.array([0, 0.3, 1, 0]), 0
+    for turn in range(60):
+        drawn = priorities.draw(500, rng)
+        assert priorities.note(np.append(errors[drawn], 7)).tolist() == [7]
+        counts += np.bincount(drawn) * (turn >= 20)
+    assert counts / counts.sum() == pytest.approx(np.array([1, 4, 6, 2]) / 13, abs=0.015)
+
+
 def test_multiply_adds_agree_with_torch(store):
-    for preset in (DEFAULT, PAPER):
+    for preset in (DEFAULT, WIDE, PAPER):
         network = Network(design(Store(store), preset))
         for net, cnn in zip(network.manifest.nets, network.cnns, strict=True):
             with FlopCounterMode(display=False) as counter:
