@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 
 # With one thread, the models that the tests train do not depend on the machine's cores.
 pytest: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 # mypy cannot follow the editable install, so it is shown the checkout under the package's name.
 lint: $(VENV)/.dev

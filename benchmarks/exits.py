@@ -72,8 +72,9 @@ def check_equation_7(detector, model, tiles, truth):
     """On every window of the 400 px square round the first label."""
     x, y = np.maximum(truth.boxes[0, :2] - 200, 0).astype(int)
     tile = Tile.whole(tiles[0].pixels[y : y + 400, x : x + 400])
+    floats = Detector.load(model, "cpu", int8=False)
     result = compare_with_equation_7(
-        detector, Network.load(model), tile, detector.manifest.vote_limit
+        floats, Network.load(model), tile, detector.manifest.vote_limit
     )
     show("The runtime against equation 7, window by window", [result])
 
@@ -83,16 +84,18 @@ def main(model, data):
     tiles, truth = test_split(detector, Path(data))
     work = np.array([stage.multiply_adds for stage in detector.manifest.stages])
     rows = []
-    for name, rules in {
-        "default": Rules(),
-        "first exit only": Rules(exits=1),
-        "no early exit": Rules(None, 0, False),
+    for name, (own, rules) in {
+        "default": (detector, Rules()),
+        "default, in floats": (Detector.load(model, "cpu", int8=False), Rules()),
+        "first exit only": (detector, Rules(exits=1)),
+        "no early exit": (detector, Rules(None, 0, False)),
     }.items():
-        verdicts, counts = scan(detector, tiles, truth, rules)
+        verdicts, counts = scan(own, tiles, truth, rules)
         rows.append(
             {
                 "path": name,
                 "AP50": f"{verdicts.mean_average_precision()[0]:.4f}",
+                "recall": verdicts.counts(0)["recall"],
                 "multiply_adds_%": 100
                 * counts[:, WINDOWS]
                 @ work

@@ -1,6 +1,6 @@
 """Models trained alike on different negatives, scored on the test split.
 
-python benchmarks/mining_pays.py DATA WORK EFFORT
+python benchmarks/mining_pays.py DATA WORK EFFORT [mined] [random] [exhaustive] [diverse]
 
 The random baseline is given more steps, to make up for the time that the others spend mining.
 """
@@ -20,20 +20,21 @@ if __name__ == "__main__":
     rows = []
     for negatives in sys.argv[4:] or ("mined", "random", "exhaustive", "diverse"):
         length = effort * (1.3 if negatives == "random" else 1)
-        options = "--negatives", negatives, "--effort", length, "--overwrite"
+        options = "--negatives", negatives, "--effort", length, "--overwrite", "--no-report"
         seconds = skysift("train", *labelled(data, "train"), "-o", work / negatives, *options)[
             "seconds"
         ]
         result = evaluate(work / negatives, Data.of(data / "test", labels=str(data / "test.csv")))
         verdicts = result.judged.verdicts[0]
-        enough = np.cumsum(verdicts == HIT) >= 0.9 * result.judged.objects.sum()
-        false = int(np.cumsum(verdicts == FALSE_ALARM)[enough][0]) if enough.any() else None
+        recall = np.cumsum(verdicts == HIT) / result.judged.objects.sum()
+        false = np.cumsum(verdicts == FALSE_ALARM).tolist()
+        at = {share: np.searchsorted(recall, share / 100) for share in (90, 93)}
         rows.append(
             {
                 "negatives": negatives,
                 "seconds": seconds,
                 "AP50": f"{result.summary['ap50']:.4f}",
-                "false_alarms_at_90%_recall": false,
+                **{f"false_at_{share}%_recall": [*false, None][i] for share, i in at.items()},
             }
         )
         show(f"Effort {effort}", rows)

@@ -25,7 +25,7 @@ Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="cuda fails if it
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 Threshold = Annotated[
     float | None,
-    Option(min=0, max=1, help="The lowest score to keep. Default: the best F1 on validation data."),
+    Option(min=0, max=1, help="The lowest score to keep. Default: chosen on validation data."),
 ]
 Backgrounds = Annotated[
     list[str] | None, Option("--background", help="Imagery with no objects in it. May be repeated.")

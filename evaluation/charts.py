@@ -37,7 +37,7 @@ def precision_recall(evaluation: Evaluation) -> bytes:
             lines += axes.plot(RECALL_POINTS, judged.precisions(label)[0], clip_on=False)
             at = scores["recall"], scores["precision"]
             axes.plot(*at, "o", color=lines[-1].get_color(), clip_on=False)
-            names.append(f"{name[:24]} {scores['ap50']:.3f}")
+            names.append(f"{scores['ap50']:.3f} {name[:24]}")
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1))
     axes.grid(alpha=0.3)
     for text in figure.legend(lines, names, loc="outside right upper", title="AP50").get_texts():

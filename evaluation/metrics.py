@@ -12,6 +12,7 @@ COCO_LEVELS = tuple(np.linspace(0.5, 0.95, 10))
 RECALL_POINTS = np.linspace(0, 1, 101)
 FINE_RECALL_POINTS = np.linspace(0, 1, 4001)
 """For comparing settings: on COCO's points, one object can be worth a whole 0.01."""
+AS_GOOD_F1 = 0.003
 HIT, FALSE_ALARM, IGNORED = 1, 0, -1
 ANY_CLASS = -1
 
@@ -74,14 +75,16 @@ class Judged:
         return np.asarray(np.mean(by_class or [np.zeros(len(self.verdicts))], axis=0))
 
     def best_threshold(self) -> float:
-        """The middle of the thresholds whose F1 is, to a tenth of a point, the best."""
+        """Of the thresholds whose F1 is about the best, the one that gives the truest count."""
         counted = self.verdicts[0] != IGNORED
         hits, scores = np.cumsum(self.verdicts[0, counted]), self.scores[counted]
         if not len(hits):
             return 0.5
-        f1 = 2 * hits / (np.arange(1, len(hits) + 1) + self.objects.sum())
-        best = np.flatnonzero(f1 >= f1.max() - 0.001)
-        return float(scores[best[0]] + np.append(scores, 0)[best[-1] + 1]) / 2
+        found, objects = np.arange(1, len(hits) + 1), self.objects.sum()
+        f1 = 2 * hits / (found + objects)
+        good = np.flatnonzero(f1 >= f1.max() - AS_GOOD_F1)
+        last = good[np.abs(found[good] - objects).argmin()]
+        return float(scores[last] + np.append(scores, 0)[last + 1]) / 2
 
     def counts(self, threshold: float, label: int | None = None) -> dict[str, float]:
         rows = self.scores >= threshold

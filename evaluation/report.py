@@ -83,10 +83,10 @@ def _gallery(evaluation: Evaluation, found: Found, reasons: Sequence[str]) -> di
 
 
 def _galleries(scored: Evaluation, searched: Evaluation) -> dict[str, dict[str, Any]]:
-    (misses, near), (false, on_label) = scored.misses, scored.false_alarms
+    (misses, reasons), (false, on_label) = scored.misses, scored.false_alarms
     why_missed = [
-        f"scored only {score:.2f}" if score else "wrong box or class" if aimed else "rejected"
-        for score, aimed in zip(misses.scores, near, strict=True)
+        f"{reason} ({score:.2f})" if score else reason
+        for score, reason in zip(misses.scores, reasons, strict=True)
     ]
     why_false = [
         f"{score:.2f}, {'beside or on a label' if aimed else 'background'}"

@@ -16,6 +16,7 @@ TOUCHING = 0.1
 """A box that has this share of itself in another is taken to be aimed at it."""
 LIKELY = 0.6
 """The least score of a likely missing label."""
+REASONS = ("labelled twice", "scored too low", "wrong box or class", "rejected")
 
 
 @dataclass
@@ -76,14 +77,16 @@ class Evaluation:
     def misses(self) -> tuple[Found, Array]:
         """Labels not found, each with the score that it got under the threshold, or 0.
 
-        With them, which have a detection on them all the same: of another class, or badly placed.
+        With them, why: one of REASONS.
         """
         scores, matched = np.zeros(len(self.truth)), self.judged.matches != UNMATCHED
         scores[self.judged.matches[matched]] = self.judged.scores[matched]
         missed = ~self.truth.ignored & ((scores < self.summary["threshold"]) | (scores == 0))
         rows = np.flatnonzero(missed)[np.argsort(scores[missed], kind="stable")]
         labels, wrong = self.labels[rows], self._wrong[0]
-        near = covered(labels, wrong.boxes, wrong.images, TOUCHING, many=True)
+        shared = covered(labels, self.hits.boxes, self.hits.images, 0.5)
+        aimed = covered(labels, wrong.boxes, wrong.images, TOUCHING, many=True)
+        reasons = np.select([shared, scores[rows] > 0, aimed], REASONS[:-1], REASONS[-1])
         return Found(
             labels.boxes, labels.images, labels.labels, scores[rows], ~labels.ignored
-        ), near
+        ), reasons

@@ -39,16 +39,19 @@ def placed(relative: Array, squares: Array) -> Array:
     )
 
 
+@compiled
 def recut(boxes: Array, context: float, windows: Array) -> Array:
     """The squares in which a later net looks at the boxes.
 
     Each stays within 1.5 sides of the centre of the window that it came from. That bounds the
     margin that a tile needs for its detections to be those of the whole image.
     """
-    centre, side = windows[:, :2], windows[:, 2:]
-    squares = np.empty_like(windows)
-    squares[:, :2] = np.clip(centres(boxes), centre - side / 2, centre + side / 2)
-    squares[:, 2] = np.clip(longer_sides(boxes) * context, side[:, 0] / 8, side[:, 0] * 2)
+    squares = np.empty((len(windows), 3))
+    for i in range(len(windows)):
+        (x0, y0, x1, y1), (x, y, side) = boxes[i], windows[i]
+        squares[i, 0] = min(max((x0 + x1) / 2, x - side / 2), x + side / 2)
+        squares[i, 1] = min(max((y0 + y1) / 2, y - side / 2), y + side / 2)
+        squares[i, 2] = min(max(max(x1 - x0, y1 - y0) * context, side / 8), side * 2)
     return squares
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skysift.geometry.jit import compiled
-from skysift.geometry.lanes import LANES, blend, move
+from skysift.geometry.lanes import LANES, RUN, mix_pixels, mix_rows, move
 from skysift.schemas.values import Array, Rect
 
 SUBPIXELS = 256
@@ -93,7 +93,7 @@ def _sample(
     at, wide = np.uint64(0), np.uint64(len(bands))  # unsigned, to spare the test for negatives
     xs, ys = np.empty(size, np.int64), np.empty(size, np.int64)
     offsets, shares = np.empty(size, np.uint64), np.empty(size, np.int32)
-    line = np.zeros(4 * size * len(bands) + LANES, np.uint16)
+    line = np.zeros(4 * size * len(bands) + RUN, np.uint16)
     for n in range(len(frames)):
         first, height, width = levels[n, 0], levels[n, 1], levels[n, 2]
         flat = (base if first < len(base) else buffer).reshape(-1)
@@ -113,17 +113,16 @@ def _sample(
         for row in range(size):
             v = (row + 0.5 - size / 2) * step
             row_x, row_y = _fixed(v * turns[n, 0, 1]), _fixed(cy - 0.5 + v * turns[n, 1, 1])
-            if separable and 0 <= row_y >> 8 < height - 1:
+            upper_row = (first + (row_y >> 8) * width + left) * len(bands)
+            lower_row, length = upper_row + width * len(bands), (right - left) * len(bands)
+            if separable and 0 <= row_y >> 8 < height - 1 and lower_row + length + RUN <= len(flat):
                 # The same sums as below, but two rows are blended at once, which vectorises.
-                p = np.uint64((first + (row_y >> 8) * width + left) * len(bands))
-                down = np.uint16(row_y & 255)
-                up = np.uint16(256 - down)
-                for i in range(np.uint64(right - left) * wide):
-                    line[i] = up * flat[p + i] + down * flat[p + below + i]
+                for i in range(0, length, RUN):
+                    mix_rows(line, i, flat, upper_row + i, lower_row + i, row_y & 255)
                 for column in range(np.uint64(size)):
                     for band in range(0, len(bands), LANES):
                         p = offsets[column] + np.uint64(band)
-                        blend(into, at + np.uint64(band), line, p, p + wide, shares[column])
+                        mix_pixels(into, at + np.uint64(band), line, p, p + wide, shares[column])
                     at += wide
                 continue
             for column in range(size):

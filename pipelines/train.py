@@ -37,9 +37,8 @@ from skysift.training import continuing
 from skysift.training.calibration import Trial, choose_limit
 from skysift.training.cnn import choose_device
 from skysift.training.corpus import Corpus
-from skysift.training.design import check_enough, class_names, design
+from skysift.training.design import check_enough, choose_preset, class_names, design
 from skysift.training.network import Network
-from skysift.training.presets import preset_for
 from skysift.training.split import hold_out
 from skysift.training.trainer import Trainer
 
@@ -76,6 +75,7 @@ class Training:
         self.device = choose_device(execution.device)
         self.old = Network.load(recipe.start) if recipe.start else None
         names = class_names(store)
+        preset = choose_preset(self.old.manifest.preset if self.old else recipe.preset, store)
         if self.old:
             known = self.old.manifest.classes
             self.renamed = same_classes(names, known)
@@ -85,9 +85,7 @@ class Training:
         else:
             self.renamed = {}
             network = Network(
-                design(
-                    store, preset_for(recipe.preset, len(names)), recipe.bands, recipe.point_size
-                ),
+                design(store, preset, recipe.bands, recipe.point_size),
                 recipe.seed,
             )
         for objects in store.objects.values():
@@ -95,7 +93,6 @@ class Training:
                 [self.renamed.get(name, name) for name in objects.names], object
             )
         manifest = network.manifest
-        preset = preset_for(manifest.preset, len(manifest.classes))
         self.held_out = hold_out(store, recipe.seed)
         scenes = [
             WorkingScene.of(

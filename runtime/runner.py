@@ -170,7 +170,8 @@ class Run:
         size = self.manifest.nets[stage.net].size
         for start in range(0, len(windows), full := backend.batch(size)):
             batch = windows[start : start + full]
-            fill = np.minimum(np.arange(backend.padded(len(batch))), len(batch) - 1)
+            count = len(batch)
+            fill = np.minimum(np.arange(backend.padded(count)), count - 1)
             inputs = {"votes": batch.votes[fill]}
             if stage.reads == "carry":
                 inputs["carry"] = backend.take(carry, rows[start + fill])
@@ -178,14 +179,14 @@ class Run:
                 squares = (batch.views - self.corners[batch.tiles])[fill]
                 inputs["pixels"] = self.levels.cut(batch.tiles[fill], squares, size)
             out = self._infer(number, inputs, carries or bool(self.observe))
-            kept = out["kept"][out["kept"] < len(batch)]
-            parts.append(self._after(number, batch[kept], out, slice(len(kept)), len(batch)))
+            kept = out["kept"][out["kept"] < count]
+            parts.append(self._after(number, batch[kept], out, slice(len(kept)), count))
             if carries:
                 carried.append(out["carry_out"])
                 carried_rows.append(held + np.arange(len(kept)))
                 held += len(out["kept"])
             if self.observe:
-                exits, log_odds = out["exit"][: len(batch)], out["log_odds"][: len(batch)]
+                exits, log_odds = out["exit"][:count], out["log_odds"][:count]
                 self.observe(Visit(number, batch, exits, log_odds, parts[-1], out["carry_out"]))
         if not carries:
             return Windows.join(parts), None, rows
@@ -226,8 +227,10 @@ class Run:
             if not len(windows):
                 break
             windows = self._distinct(chain[0] - 1, windows)
-            done = windows[windows.accepted]
-            windows = Windows.join([done, *self._chain(chain, windows[~windows.accepted])])
+            done = []
+            if windows.accepted.any():
+                done, windows = [windows[windows.accepted]], windows[~windows.accepted]
+            windows = Windows.join([*done, *self._chain(chain, windows)])
         return windows
 
     def finish(self) -> Windows:

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from skysift.pipelines.ingest import ingest
@@ -14,40 +15,51 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
 
 
 @pytest.fixture(scope="session")
-def root(tmp_path_factory):
-    return tmp_path_factory.mktemp("session")
+def made(tmp_path_factory, worker_id):
+    """The path of something that one worker makes, and all of them share."""
+    root = tmp_path_factory.getbasetemp()
+    root = root if worker_id == "master" else root.parent
+
+    def made(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / name).exists():
+                make(root / name)
+        return root / name
+
+    return made
 
 
 @pytest.fixture(scope="session")
-def images(root):
-    return write_set(root / "train", range(12))
+def images(made):
+    return made("train", lambda path: write_set(path, range(12)))
 
 
 @pytest.fixture(scope="session")
-def unseen(root):
-    return write_set(root / "unseen", range(100, 106))
+def unseen(made):
+    return made("unseen", lambda path: write_set(path, range(100, 106)))
 
 
 @pytest.fixture(scope="session")
-def store(root, images):
-    ingest(Data.of(images), root / "store")
-    return root / "store"
+def store(made, images):
+    return made("store", lambda path: ingest(Data.of(images), path))
 
 
 @pytest.fixture(scope="session")
-def model(root, store):
+def model(made, store, worker_id, request):
     from skysift.pipelines.train import Recipe, train
 
-    train(Data.of(store), root / "model", Recipe(effort=0.2), report=root / "model.html")
-    return root / "model"
+    if worker_id == "gw1":  # rather than wait for the first worker
+        request.getfixturevalue("paper_model")
+    recipe = Recipe(effort=0.2)
+    return made("model", lambda path: train(Data.of(store), path, recipe, report=f"{path}.html"))
 
 
 @pytest.fixture(scope="session")
-def paper_model(root, store):
+def paper_model(made, store):
     from skysift.pipelines.train import Recipe, train
 
-    train(Data.of(store), root / "paper", Recipe(preset="paper", effort=0.08, negatives="random"))
-    return root / "paper"
+    recipe = Recipe(preset="paper", effort=0.08, negatives="random")
+    return made("paper", lambda path: train(Data.of(store), path, recipe))
 
 
 @pytest.fixture(scope="session", params=["model", "paper_model"])

@@ -19,8 +19,6 @@ from skysift.training.corpus import Corpus
 from skysift.training.votes import fit_platt
 
 OVERLAPS = (0.4, 0.3, 0.2, 0.1, 0.5)
-AFFORDABLE = 0.003
-"""When cost is the objective: the AP50 that a lower vote limit may lose against the fitted one."""
 
 
 @dataclass
@@ -109,9 +107,9 @@ class Trial:
 def choose_limit(outcomes: Sequence[Outcome], objective: Objective, fitted: float) -> Outcome:
     """Section 4.3. Among limits that do equally well, the cheapest."""
     if objective == "cost":
-        floor = next(o.ap50 for o in outcomes if o.vote_limit == fitted) - AFFORDABLE
-        # A limit under the fitted one lets a lone SVM stop a window, so it must save a good deal.
+        # The fitted path has spent the budget, and a lower limit would spend its margin too.
+        floor = next(o.ap50 for o in outcomes if o.vote_limit == fitted)
         good = [o for o in outcomes if o.ap50 >= floor]
-        return min(good, key=lambda o: o.cost * (1 if o.vote_limit == fitted else 1.5))
+        return min(good, key=lambda o: o.cost * (1 if o.vote_limit == fitted else 2))
     best = max(getattr(outcome, objective) for outcome in outcomes)
     return min((o for o in outcomes if getattr(o, objective) >= best - 0.005), key=lambda o: o.cost)

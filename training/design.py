@@ -10,13 +10,16 @@ from skysift.formats import bands as band_tools
 from skysift.formats.georeference import pixels_of
 from skysift.formats.store import Store
 from skysift.formats.working import working_scale
-from skysift.geometry.boxes import centres, longer_sides
+from skysift.geometry.boxes import centres, longer_sides, sizes
 from skysift.schemas.errors import InputError
 from skysift.schemas.manifest import Imagery, Manifest, Net, Scan
 from skysift.schemas.values import Array, Image
-from skysift.training.presets import Preset
+from skysift.training.presets import DEFAULT, FINE, PAPER, WIDE, Preset
 
 FEWEST_OBJECTS = 8
+MANY_CLASSES = 4
+SLENDER, DETAILED = 1.35, 40
+"""The median box's length over its width, and in source pixels, from which crops are finer."""
 POINT_CONTEXT = 2.2
 FEWEST_PIXELS_SEEN = 28
 POINT_SIZES = (12, 64)
@@ -88,6 +91,18 @@ def check_enough(objects: int) -> None:
 
 def class_names(store: Store) -> list[str]:
     return sorted({name for o in store.objects.values() for name in o.names[~o.ignored]})
+
+
+def choose_preset(name: str, store: Store) -> Preset:
+    """The default preset comes in three sizes."""
+    if name == PAPER.name:
+        return PAPER
+    if len(class_names(store)) >= MANY_CLASSES:
+        return WIDE
+    boxes = np.vstack([o.boxes[~o.ignored & ~o.points] for o in store.objects.values()])
+    shorter, longer = np.sort(sizes(boxes), axis=1).T
+    detailed = len(boxes) and np.median(longer) >= DETAILED
+    return FINE if detailed and np.median(longer / shorter) >= SLENDER else DEFAULT
 
 
 def design(

@@ -124,7 +124,21 @@ DEFAULT = Preset(
     penalty=0.3,
     views=4,
 )
-MANY_CLASSES = 4
+FINE = replace(
+    DEFAULT,
+    nets=(
+        SCREEN,
+        SIEVE,
+        replace(
+            VERIFIER,
+            size=60,
+            context=1.5,
+            blocks=_plain(conv(32, 4, 4), conv(64, 3, 2), conv(96), conv(128), full(128)),
+            steps=7000,
+        ),
+    ),
+)
+"""The default preset for slender objects, whose thin parts a small crop blurs away."""
 WIDE = replace(
     DEFAULT,
     nets=(
@@ -146,7 +160,7 @@ WIDE = replace(
         ),
     ),
 )
-"""The default preset for MANY_CLASSES or more, which the narrow nets have no room for."""
+"""The default preset for many classes, which the narrow nets have no room for."""
 
 # The paper gives 48 maps for Conv1 and no other size; these come near its Table 1. The third fully
 # connected layer is the head, whose softmax the paper replaces by SVM_FC2.
@@ -187,7 +201,3 @@ PAPER = Preset(
     penalty=3e-4,
     views=1,
 )
-
-
-def preset_for(name: str, classes: int) -> Preset:
-    return {"default": WIDE if classes >= MANY_CLASSES else DEFAULT, "paper": PAPER}[name]

@@ -3,7 +3,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from skysift.evaluation.metrics import ANY_CLASS, COCO_LEVELS, Found, Truth, judge
+from skysift.evaluation.metrics import ANY_CLASS, COCO_LEVELS, Found, Judged, Truth, judge
 
 
 def as_coco(table, **extra):
@@ -90,3 +90,12 @@ def test_ignored_labels_and_unlabelled_ground_raise_no_false_alarm():
         np.array([True, False, True]),
     )
     assert judge(found, truth, 2).verdicts[0].tolist() == [-1, -1, 0]
+
+
+def test_among_thresholds_of_nearly_equal_f1_the_count_decides():
+    verdicts = np.array([1] * 800 + [0, 1] * 300 + [0] * 600)
+    scores, zeros = np.linspace(1, 0, 2000), np.zeros(2000, int)
+    judged = Judged(zeros, scores, zeros, verdicts[None], zeros, np.array([1300]))
+    best = max(judged.counts(score)["f1"] for score in scores)
+    chosen = judged.counts(judged.best_threshold())
+    assert best - 0.003 <= chosen["f1"] < best and 1300 <= chosen["found"] < 1400

@@ -60,7 +60,7 @@ def test_an_output_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path,
         ingest(Data.of(images), images, overwrite=True)
     shutil.copytree(images, broken := tmp_path / "broken")
     (broken / "3.tif").write_bytes((images / "3.tif").read_bytes()[:400_000])
-    with pytest.raises(RuntimeError, match=r"3\.tif is damaged"):
+    with pytest.raises(InputError, match=r"3\.tif is damaged"):
         ingest(Data.of(broken), old, overwrite=True)
     assert len(Store(old).scenes) == 12
 

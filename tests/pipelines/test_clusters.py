@@ -130,9 +130,9 @@ def test_a_cog_is_read_by_ranges_and_paying_is_opt_in(bucket, detector, tmp_path
     )
     remote, local = (
         detector.view(Source.of(probe(p)), Settings()).tile(Rect(600, 600, 800, 800))
-        for p in (url, str(tmp_path / "a.tif"))
+        for p in (url, str(tmp_path / "cog.tif"))
     )
-    assert abs(remote.pixels.astype(int) - local.pixels).max() <= 1
+    assert (remote.pixels == local.pixels).all() and remote.pixels.any()
     assert 0 < sum(fetched) < (tmp_path / "cog.tif").stat().st_size / 8
     assert not files.filesystem(url).req_kw
     monkeypatch.setenv(files.REQUESTER_PAYS, "1")

@@ -17,6 +17,7 @@ from skysift.pipelines.train import Recipe, train
 from skysift.runtime import Detector, Model
 from skysift.schemas.errors import InputError
 from skysift.schemas.manifest import Block
+from skysift.training import design as designing
 from skysift.training import presets
 from skysift.training.design import design
 from skysift.training.presets import conv, full
@@ -140,7 +141,9 @@ def test_the_models_and_samples_of_the_first_release_can_be_trained_on(
     screen, sieve, verifier = presets.DEFAULT.nets
     verifier = replace(verifier, size=63, blocks=blocks, wiring=verifier.wiring * 2, batch=32)
     with monkeypatch.context() as patch:
-        patch.setattr(presets, "DEFAULT", replace(presets.DEFAULT, nets=(screen, sieve, verifier)))
+        patch.setattr(
+            designing, "DEFAULT", replace(presets.DEFAULT, nets=(screen, sieve, verifier))
+        )
         patch.setattr(exporting, "can_be_integer", lambda _: False)
         train(Data.of(store), old := tmp_path / "old", Recipe(effort=0.01, negatives="random"))
     strategy = Strategy(margin=-9, slope=1)

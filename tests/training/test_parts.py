@@ -17,10 +17,10 @@ from skysift.runtime import Model
 from skysift.schemas.manifest import Outcome, Platt, Voter
 from skysift.training import costs, votes
 from skysift.training.calibration import choose_limit
-from skysift.training.design import design
+from skysift.training.design import choose_preset, design
 from skysift.training.muon import orthogonal, whitening
 from skysift.training.network import Network
-from skysift.training.presets import DEFAULT, PAPER, WIDE
+from skysift.training.presets import DEFAULT, FINE, PAPER, WIDE
 from skysift.training.priorities import Priorities
 from skysift.training.split import hold_out
 from tests.helpers import field, write_csv, write_tif
@@ -79,7 +79,7 @@ def test_samples_are_drawn_by_their_odds_and_capped_errors():
 
 
 def test_multiply_adds_agree_with_torch(store):
-    for preset in (DEFAULT, WIDE, PAPER):
+    for preset in (DEFAULT, FINE, WIDE, PAPER):
         network = Network(design(Store(store), preset))
         for net, cnn in zip(network.manifest.nets, network.cnns, strict=True):
             with FlopCounterMode(display=False) as counter:
@@ -165,3 +165,15 @@ def test_scale_and_pyramid_come_from_the_labels(tmp_path, sides, levels):
         0.5, rel=0.01
     )
     assert 11 <= sides[0] * manifest.imagery.scale / 2**manifest.scan.first_level <= 21
+
+
+@pytest.mark.parametrize(
+    ("size", "classes", "preset"),
+    [((60, 55), 3, DEFAULT), ((20, 60), 1, FINE), ((8, 16), 1, DEFAULT), ((20, 60), 4, WIDE)],
+)
+def test_the_nets_come_from_the_labels(tmp_path, size, classes, preset):
+    write_tif(tmp_path / "im" / "a.tif", np.ones((400, 400, 3), np.uint8))
+    rows = [["a.tif", i, i, i + size[0], i + size[1], f"c{i % classes}"] for i in range(40)]
+    write_csv(tmp_path / "im" / "a.csv", rows)
+    ingest(Data.of(tmp_path / "im"), tmp_path / "store")
+    assert choose_preset("default", Store(tmp_path / "store")) is preset
