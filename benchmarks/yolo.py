@@ -73,10 +73,13 @@ def train(work: Path, data: Path, minutes: float) -> None:
     names = write_set(data, work)
     # Ultralytics leaves a core idle on a CPU; give it all that this process may use.
     model.add_callback("on_train_start", lambda _: torch.set_num_threads(CORES))
+    # Its own choice, MuSGD, works in bfloat16, which takes six times as long where it is emulated.
+    native = torch.cpu._is_avx512_bf16_supported()
+    optimiser = {} if native else {"optimizer": "AdamW", "lr0": 0.001, "warmup_bias_lr": 0}
     model.train(
         data=str(work / "data.yaml"), time=minutes / 60, imgsz=640, batch=4, nbs=4, cache="ram",
         pretrained=False, amp=False, val=False, plots=False, flipud=0.5, device="cpu",
-        project=str(work), seed=0,
+        project=str(work), seed=0, **optimiser,
     )  # fmt: skip
     with (work / "found.csv").open("w", newline="") as file:
         writer = csv.writer(file)

@@ -32,6 +32,8 @@ SETTINGS = {
 }
 PRICES = (8, 3, 1.5, 0.8, 0.4, 0.2, 0.1)
 """What the whole budget is worth, as the log of a factor of cost. Each is tried in turn."""
+ENOUGH_TO_DROP_A_STAGE = 200
+"""Validation objects."""
 SHARE_WEIGHTS = (0.4, 0.5, 0.1)
 
 Path = tuple[Exit, ...]
@@ -43,7 +45,7 @@ def _ended(path: Sequence[Exit]) -> Path:
 
 class Search:
     def __init__(self, replay: Replay) -> None:
-        self.replay = replay
+        self.replay, self.seen = replay, max(replay.objects / replay.corpus.views, 1)
         _, scores, self.reference = replay.run(_ended(replay.exits))
         self.worth, gap = scores >= WORTH_KEEPING, LOST_OF_GAP * (1 - self.reference[0])
         self.budget = np.array(
@@ -89,8 +91,7 @@ class Search:
             key=lambda path: self.tried[path][0],
         )
         # The search stops just short of the objects that it happened to see; others lie beyond.
-        seen = max(self.replay.objects / self.replay.corpus.views, 1)
-        slack = min(1.5, 6 / math.sqrt(seen))
+        slack = min(1.5, 6 / math.sqrt(self.seen))
         eased = (
             replace(
                 exit, reject=max(exit.reject - slack, start.reject), accept=exit.accept + slack / 2
@@ -104,7 +105,7 @@ def fit_budget_path(network: Network, corpus: Corpus, rough: bool = False) -> No
     """Give the network its stages. A `rough` search is enough for a model to mine with."""
     search = Search(replay := Replay(network, corpus))
     search.tighten(_ended(replay.exits), PRICES[1:2] if rough else PRICES)
-    if not rough:  # the last net's second look must earn its keep
+    if not rough and search.seen >= ENOUGH_TO_DROP_A_STAGE:  # the second look must earn its keep
         search.tighten(_ended(replay.exits[:-1]), PRICES)
     path = search.best()
     stages = [

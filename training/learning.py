@@ -19,7 +19,6 @@ FINE_TUNING_RATE = 0.2
 WHITENING_CROPS = 384
 MUON_RATE = 4
 """Muon's rate over AdamW's."""
-BOX_WEIGHT = 3.0
 GOOD_BOX = (0.3, 0.6)
 """The IoUs between which a net that cuts again comes to count its own box as a find."""
 
@@ -30,7 +29,9 @@ def _iou(a: Tensor, b: Tensor) -> Tensor:
     return shared.prod(1) / (areas - shared.prod(1))
 
 
-def _loss(cnn: Cnn, batch: Batch, taps: list[Tensor], judges_box: bool) -> tuple[Tensor, Tensor]:
+def _loss(
+    cnn: Cnn, batch: Batch, taps: list[Tensor], judges_box: bool, box_gain: float
+) -> tuple[Tensor, Tensor]:
     """The loss, and how wrong the last head is on each crop, from 0 to 1."""
     target, weight, box, boxed, label = (
         torch.from_numpy(values).to(cnn.device)
@@ -52,7 +53,7 @@ def _loss(cnn: Cnn, batch: Batch, taps: list[Tensor], judges_box: bool) -> tuple
         total = total + functional.binary_cross_entropy_with_logits(out[:, OBJECT], goal, weight)
         wrong = (out[:, OBJECT].detach().sigmoid() - target).abs()
         errors = functional.smooth_l1_loss(out[:, BOX], wanted, reduction="none", beta=0.03)
-        total = total + BOX_WEIGHT * (errors.mean(1) * box_weight).sum() / (box_weight.sum() + 1)
+        total = total + box_gain * (errors.mean(1) * box_weight).sum() / (box_weight.sum() + 1)
         if out[:, CLASSES].shape[1] > 1:
             confusion = functional.cross_entropy(out[:, CLASSES], label, reduction="none")
             total = total + 0.5 * (confusion * target).sum() / (target.sum() + 1)
@@ -113,7 +114,7 @@ def learn(
         with torch.autocast(cnn.device.type, torch.bfloat16, enabled=halved):
             taps = cnn(crops.pixels)
         cnn.zero_grad()
-        loss, errors = _loss(cnn, crops, taps, judges_box)
+        loss, errors = _loss(cnn, crops, taps, judges_box, plan.box_weight)
         loss.backward()
         adam.step()
         if muon:

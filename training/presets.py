@@ -50,6 +50,8 @@ class NetPlan:
     steps: int
     """At an effort of 1, for a set of REFERENCE_OBJECTS."""
     rate: float
+    box_weight: float = 3
+    """The box's loss against the score's."""
     adaptive: bool = True
     """Whether it learns by Muon, and sees its mistakes more often. If not, by AdamW alone."""
 
@@ -134,11 +136,15 @@ FINE = replace(
             size=60,
             context=1.5,
             blocks=_plain(conv(32, 4, 4), conv(64, 3, 2), conv(96), conv(128), full(128)),
-            steps=7000,
+            steps=9000,
+            box_weight=12,
         ),
     ),
 )
-"""The default preset for slender objects, whose thin parts a small crop blurs away."""
+"""The default preset for slender objects, whose thin parts a small crop blurs away.
+
+A small error also costs a narrow box more of its overlap.
+"""
 WIDE = replace(
     DEFAULT,
     nets=(
