@@ -20,7 +20,7 @@ from skysift.runtime.detector import cores
 def best_dense_pass(mining, count):
     """Seconds to find `count` hard samples by scoring, image after image, all that the dense stage leaves.
 
-    The later nets cut their own pixels at a box, so they have no convolutions to share.
+    The verifier's crops are resampled, so neighbouring windows have no convolutions to share.
     """
     start, found = time.perf_counter(), 0
 
