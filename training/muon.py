@@ -13,6 +13,8 @@ NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 ITERATIONS = 4
 NOISE = 0.01
 """Of the mean variance: directions with less than this are not amplified further."""
+NEGLIGIBLE = 1e-12
+"""A dead unit's momentum would fade into subnormal floats, on which Intel CPUs are very slow."""
 
 
 def orthogonal(matrix: Tensor) -> Tensor:
@@ -55,7 +57,8 @@ class Muon:
     def step(self, rate: float) -> None:
         for weight, momentum in zip(self.weights, self.momenta, strict=True):
             assert weight.grad is not None
-            ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM).flatten(1)
+            momentum.copy_(momentum.lerp_(weight.grad, 1 - MOMENTUM).hardshrink(NEGLIGIBLE))
+            ahead = weight.grad.lerp(momentum, MOMENTUM).flatten(1)
             first = weight is self.weights[0]
             step = orthogonal(ahead @ self.white) @ self.white if first else orthogonal(ahead)
             weight.mul_(1 - rate * self.decay).sub_(step.view(weight.shape), alpha=rate)
