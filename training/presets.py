@@ -133,10 +133,13 @@ FINE = replace(
         SIEVE,
         replace(
             VERIFIER,
-            size=60,
+            size=63,
             context=1.5,
-            blocks=_plain(conv(32, 4, 4), conv(64, 3, 2), conv(96), conv(128), full(128)),
-            steps=9000,
+            blocks=_plain(
+                conv(16, 3, 2), conv(32, 3, 2), conv(64, 3, 2), conv(96), conv(128), full(128)
+            ),
+            batch=64,
+            steps=14_000,
             box_weight=12,
         ),
     ),
