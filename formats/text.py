@@ -14,7 +14,9 @@ def read_text(path: str, limit: int = limits.LABEL_FILE_BYTES) -> str:
     """UTF-8 or UTF-16, with or without a byte-order mark, or what Excel writes on Windows."""
     data = files.read(path, limit)
     encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=10).best()
+    readings = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=10)
+    # Not the reading that looks most like prose: a table of numbers and names is none.
+    text = min(readings, key=lambda reading: encodings.index(reading.encoding), default=None)
     if text is None:
         raise InputError(f"{path} is not text; save it as UTF-8.")
     return str(text)

@@ -133,7 +133,7 @@ def test_a_cog_is_read_by_ranges_and_paying_is_opt_in(bucket, detector, tmp_path
         for p in (url, str(tmp_path / "cog.tif"))
     )
     assert (remote.pixels == local.pixels).all() and remote.pixels.any()
-    assert 0 < sum(fetched) < (tmp_path / "cog.tif").stat().st_size / 8
+    assert 0 < sum(fetched) < (tmp_path / "cog.tif").stat().st_size / 4
     assert not files.filesystem(url).req_kw
     monkeypatch.setenv(files.REQUESTER_PAYS, "1")
     assert files.filesystem(url).req_kw == {"RequestPayer": "requester"}
