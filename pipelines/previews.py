@@ -1,6 +1,7 @@
 """`detect --preview`: pictures of the ground that has the most detections."""
 
 import heapq
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -40,7 +41,7 @@ def _write(folder: Path, classes: Sequence[str], piece: Piece) -> bool:
         own, prefix = found[found.labels == label], f"{name} " * (len(classes) > 1)
         captions = [f"{prefix}{score:.2f}" for score in own.scores.tolist()]
         marks.append(Marks(own.boxes, PALETTE[label % len(PALETTE)], captions))
-    zoom = max(1, SMALLEST_SIDE // max(rect.width, rect.height))
+    zoom = math.ceil(SMALLEST_SIDE / max(rect.width, rect.height))
     try:
         picture = pictures.draw(view, rect, marks, zoom)
     except SkysiftError:  # the status table tells of an image that is damaged
