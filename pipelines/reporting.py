@@ -10,10 +10,8 @@ import numpy as np
 from skysift.evaluation.review import Evaluation
 from skysift.formats import files
 from skysift.formats.results import Layout, write_results
-from skysift.formats.text import read_json
-from skysift.schemas import limits
+from skysift.runtime.model import training_record
 from skysift.schemas.errors import InputError, MissingExtraError, OutputExistsError
-from skysift.schemas.manifest import TRAINING_FILE
 from skysift.schemas.values import Detections
 
 OUR_MARK = b'<meta name="generator" content="skysift">'
@@ -35,10 +33,8 @@ def check_report(path: str) -> None:
 
 def mining_rounds(model: str) -> Sequence[Mapping[str, Any]]:
     """Every round that a model has on record, with those of the models that it went on from."""
-    if not files.exists(path := f"{model}/{TRAINING_FILE}"):
-        return []
-    record = read_json(path, limits.SMALL_FILE_BYTES)
-    return [*record.get("earlier_mining", ()), *record["mining"]]
+    record = training_record(model)
+    return [*record.get("earlier_mining", ()), *record.get("mining", ())]
 
 
 def _write_layer(report: str, searched: Evaluation) -> str | None:

@@ -28,7 +28,7 @@ from skysift.pipelines.jobs import Execution, fingerprint
 from skysift.pipelines.mine import DEFAULT_STRATEGY, Mining, mine
 from skysift.pipelines.reporting import check_report, mining_rounds
 from skysift.runtime.detector import Detector, Settings
-from skysift.runtime.model import Model
+from skysift.runtime.model import Model, training_record
 from skysift.schemas import limits
 from skysift.schemas.errors import InputError
 from skysift.schemas.manifest import MANIFEST_FILE, TRAINING_FILE, Manifest, Objective
@@ -39,7 +39,7 @@ from skysift.training.cnn import choose_device
 from skysift.training.corpus import Corpus
 from skysift.training.design import check_enough, choose_preset, class_names, design
 from skysift.training.network import Network
-from skysift.training.split import hold_out
+from skysift.training.split import hold_out, trained_on
 from skysift.training.trainer import Trainer
 
 FIRST_SHARE = 0.25
@@ -93,7 +93,10 @@ class Training:
                 [self.renamed.get(name, name) for name in objects.names], object
             )
         manifest = network.manifest
-        self.held_out = hold_out(store, recipe.seed)
+        earlier = training_record(recipe.start) if recipe.start else {}
+        seen = set(earlier.get("trained_on", "").split())
+        self.held_out = hold_out(store, recipe.seed, seen)
+        self.seen = seen | trained_on(store, self.held_out)
         scenes = [
             WorkingScene.of(
                 s,
@@ -284,6 +287,7 @@ def train(
         training = Training(store, recipe, work, scratch, execution)
         summary = {k: v for k, v in store.summary.items() if k != "format_version"} | training.run()
         network, held_out, absent = training.trainer.network, training.held_out, training.absent
+        seen = " ".join(sorted(training.seen))
         del training  # Windows cannot remove a file that is still mapped
     summary["seconds"] = round(time.perf_counter() - start, 1)
     areas = [
@@ -296,6 +300,7 @@ def train(
     }
     record = {key: value for key, value in summary.items() if key != "notes"}
     record["earlier_mining"] = mining_rounds(recipe.start) if recipe.start else []
+    record["trained_on"] = seen
     write_model(network, output, extras | {TRAINING_FILE: json.dumps(record, indent=1).encode()})
     if report:
         settings = Settings(bands=recipe.bands)

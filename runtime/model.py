@@ -11,7 +11,13 @@ from skysift.formats import files
 from skysift.formats.text import read_json
 from skysift.schemas import limits
 from skysift.schemas.errors import ModelError, SkysiftError
-from skysift.schemas.manifest import DEVICE_GRAPHS, MANIFEST_FILE, MODEL_FORMAT, Manifest
+from skysift.schemas.manifest import (
+    DEVICE_GRAPHS,
+    MANIFEST_FILE,
+    MODEL_FORMAT,
+    TRAINING_FILE,
+    Manifest,
+)
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -111,3 +117,9 @@ class Model:
             ],
             "validation": [outcome.model_dump() for outcome in manifest.validation],
         }
+
+
+def training_record(model: str) -> dict[str, Any]:
+    """What `train` noted in a model's folder. A model runs without it."""
+    path = f"{model}/{TRAINING_FILE}"
+    return dict(read_json(path, limits.SMALL_FILE_BYTES)) if files.exists(path) else {}

@@ -1,12 +1,15 @@
 """Holding out validation ground: whole images or, where there are few, blocks of them."""
 
 import math
+import zlib
 from collections import Counter, defaultdict
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 import shapely
 
+from skysift.formats import files
 from skysift.formats.store import Store
 from skysift.geometry.boxes import centres, longer_sides
 from skysift.geometry.tiles import split_evenly
@@ -42,13 +45,31 @@ def _units(store: Store) -> list[tuple[str, Rect, Counter[str]]]:
     ]
 
 
-def hold_out(store: Store, seed: int) -> dict[str, Any]:
-    """By image name, the validation part as a shapely geometry in the image's pixels."""
+def _mark(name: str, rect: Rect) -> str:
+    return f"{zlib.crc32(ascii((files.name(name), *map(int, rect))).encode()):08x}"
+
+
+def trained_on(store: Store, held_out: dict[str, Any]) -> set[str]:
+    """A mark for each piece of ground with objects that is not held out."""
+    return {
+        _mark(name, rect)
+        for name, rect, objects in _units(store)
+        if objects and not shapely.covers(held_out.get(name), shapely.box(*rect))
+    }
+
+
+def hold_out(store: Store, seed: int, seen: Set[str] = frozenset()) -> dict[str, Any]:
+    """By image name, the validation part as a shapely geometry in the image's pixels.
+
+    Ground that an earlier model was trained on, whose marks are `seen`, is taken last: thresholds
+    fitted there would be too tight for new ground.
+    """
     units = _units(store)
     everything = sum((unit[2] for unit in units), Counter[str]())
     total = everything.total()
     wanted = min(max(SHARE * total, min(FEWEST_HELD_OUT, total / 4)), MOST_HELD_OUT)
     order = [units[i] for i in np.random.default_rng(seed).permutation(len(units))]
+    order.sort(key=lambda unit: _mark(*unit[:2]) in seen)
     empty = [unit for unit in order if not unit[2]]
     chosen = empty[: round(len(empty) * wanted / total)]
     taken = Counter[str]()

@@ -15,6 +15,7 @@ from skysift.pipelines.jobs import Execution
 from skysift.pipelines.mine import Mining, mine
 from skysift.pipelines.train import Recipe, train
 from skysift.runtime import Detector, Model
+from skysift.runtime.model import training_record
 from skysift.schemas.errors import InputError
 from skysift.schemas.manifest import Block
 from skysift.training import design as designing
@@ -122,6 +123,10 @@ def test_going_on_with_backgrounds_stops_false_alarms_and_keeps_the_other_class(
     )
     before, after = (len(Detector.load(m).detect(lot(9))) for m in (model, tmp_path / "model"))
     assert before > 15 and after <= before / 5
+    old, new = (
+        set(training_record(str(m))["trained_on"].split()) for m in (model, tmp_path / "model")
+    )
+    assert old and old < new
     scores = evaluate(tmp_path / "model", Data.of(unseen)).summary["classes"]
     assert list(scores) == ["cross", "ring"] and all(
         s["ap50"] > 0.9 and s["recall"] > 0.8 for s in scores.values()
