@@ -83,14 +83,14 @@ class ModelScorer:
         responses = np.zeros(len(xy))
         last = len(self.manifest.stages) - 1
         vectors: dict[int, Array] = {}
+        # If `note` held `self`, a finished shard's pixels would wait for the cycle collector.
+        fetch = self.run.backend.fetch
 
         def note(visit: Visit) -> None:
             responses[visit.entered.origins] = visit.log_odds
             found[visit.kept.origins] = visit.kept.boxes
             if features and visit.stage == last:
-                vectors.update(
-                    zip(visit.kept.origins, self.run.backend.fetch(visit.carry), strict=False)
-                )
+                vectors.update(zip(visit.kept.origins, fetch(visit.carry), strict=False))
 
         self.run.observe = note
         self.run.rules = replace(self.run.rules, exits=0 if features else None)

@@ -1,3 +1,5 @@
+import gc
+import weakref
 from dataclasses import replace
 
 import apache_beam as beam
@@ -80,6 +82,18 @@ def test_a_retried_shard_writes_nothing_twice(mining, tmp_path):
     write = WriteShard(mining, tmp_path.as_posix())
     first = write([0, 1]), pq.read_table(tmp_path)
     assert (write([0, 1]), pq.read_table(tmp_path)) == first
+
+
+def test_a_finished_shards_pixels_are_freed_at_once(mining):
+    gc.disable()
+    try:
+        scorer = mining.scorer(mining.scenes()[:1])
+        scorer.score(np.array([0]), np.array([9]), np.array([9]))
+        run = weakref.ref(scorer.run)
+        del scorer
+        assert run() is None
+    finally:
+        gc.enable()
 
 
 def test_diversity_drops_look_alikes(mining, tmp_path):
