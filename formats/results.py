@@ -16,14 +16,14 @@ import shapely
 
 from skysift.formats import files, georeference
 from skysift.formats.georeference import WGS84
-from skysift.geometry.boxes import centres
+from skysift.geometry.boxes import centres, sizes
 from skysift.schemas.errors import InputError, first_line
 from skysift.schemas.tables import CORNERS
 from skysift.schemas.values import Array, Detections, Image
 
 Result = tuple[Image, Detections]
 GROUND = ("longitude", "latitude", "width_m", "height_m")
-CHUNK_ROWS = 100_000
+CHUNK_ROWS = 20_000
 
 
 def as_text(cell: str) -> str:
@@ -46,6 +46,10 @@ def outlines(image: Image, boxes: Array, crs: str | None) -> Array:
         return np.full(len(boxes), None)
     rings = georeference.to_map(image, georeference.corners(boxes), crs).reshape(-1, 4, 2)
     return np.asarray(shapely.orient_polygons(shapely.polygons(rings)))
+
+
+def _slices(found: Detections) -> Iterator[Detections]:
+    return (found[start : start + CHUNK_ROWS] for start in range(0, len(found), CHUNK_ROWS))
 
 
 @dataclass(frozen=True)
@@ -97,9 +101,9 @@ class Layout:
     def tables(self, results: Iterable[Result], text: Callable[[str], str] = str) -> Iterator[Any]:
         chunk: list[Result] = []
         rows = 0
-        for result in (result for result in results if len(result[1])):
-            chunk.append(result)
-            if (rows := rows + len(result[1])) >= CHUNK_ROWS:
+        for image, part in ((image, part) for image, found in results for part in _slices(found)):
+            chunk.append((image, part))
+            if (rows := rows + len(part)) >= CHUNK_ROWS:
                 yield self.table(chunk, text)
                 chunk, rows = [], 0
         if chunk:
@@ -162,6 +166,23 @@ def _write_geoparquet(path: Path, layout: Layout, results: Iterable[Result]) -> 
             writer.write_table(table)
 
 
+def _annotations(found: Detections, image_id: int, first_id: int) -> list[dict[str, Any]]:
+    sized = np.hstack([found.boxes[:, :2], sizes(found.boxes)]).round(2)
+    rows = zip(sized.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True)
+    return [
+        {
+            "id": number,
+            "image_id": image_id,
+            "category_id": label + 1,
+            "bbox": box,
+            "area": round(box[2] * box[3], 2),
+            "iscrowd": 0,
+            "score": round(score, 6),
+        }
+        for number, (box, label, score) in enumerate(rows, first_id)
+    ]
+
+
 def _write_coco(path: Path, layout: Layout, results: Iterable[Result]) -> None:
     images: list[dict[str, Any]] = []
     count = 0
@@ -176,25 +197,10 @@ def _write_coco(path: Path, layout: Layout, results: Iterable[Result]) -> None:
                     "height": image.height,
                 }
             )
-            sized = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]]).round(
-                2
-            )
-            rows = zip(sized.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True)
-            annotations = [
-                {
-                    "id": number,
-                    "image_id": len(images),
-                    "category_id": label + 1,
-                    "bbox": box,
-                    "area": round(box[2] * box[3], 2),
-                    "iscrowd": 0,
-                    "score": round(score, 6),
-                }
-                for number, (box, label, score) in enumerate(rows, count + 1)
-            ]
-            if annotations:
+            for part in _slices(found):
+                annotations = _annotations(part, len(images), count + 1)
                 file.write(",\n" * bool(count) + json.dumps(annotations)[1:-1])
-                count += len(annotations)
+                count += len(part)
         categories = [{"id": i, "name": name} for i, name in enumerate(layout.classes, 1)]
         rest = {"images": images, "categories": categories, "info": {"skysift_model": layout.model}}
         file.write("],\n" + json.dumps(rest)[1:])

@@ -10,6 +10,7 @@ from affine import Affine
 from pycocotools.coco import COCO
 from rasterio.warp import transform
 
+from skysift.formats import results
 from skysift.formats.probe import probe
 from skysift.formats.results import WRITERS, Layout, write_results
 from skysift.schemas.errors import InputError
@@ -40,6 +41,21 @@ def shapes_in(path):
 @pytest.fixture
 def image(tmp_path):
     return probe(str(write_tif(tmp_path / "@a.tif", BLANK)))
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_an_images_rows_are_the_same_when_written_in_slices(tmp_path, image, suffix, monkeypatch):
+    def contents(path):
+        if suffix == ".gpkg":
+            _, _, wkb, columns = pyogrio.raw.read(path)
+            return [column.tolist() for column in (wkb, *columns)]
+        return pq.read_table(path) if suffix == ".parquet" else path.read_text().split()
+
+    steps = np.arange(7)
+    found = Detections(FOUND.boxes + steps[:, None], steps / 8, steps % 2)
+    whole = contents(written(tmp_path / f"whole{suffix}", [image, image], found))
+    monkeypatch.setattr(results, "CHUNK_ROWS", 3)
+    assert contents(written(tmp_path / f"sliced{suffix}", [image, image], found)) == whole
 
 
 def test_csv_has_pixels_then_ground_and_keeps_names_as_text(tmp_path, image):
