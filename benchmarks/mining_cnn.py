@@ -8,7 +8,6 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from common import figure, save, show
 
 from skysift.mining import Miner
@@ -94,14 +93,9 @@ def main(model, store, work):
 
     picture, axis = figure(1, 1)
     for row in rows:
-        axis.plot(row["visited"], row["hard"], "o", label=row["radius"])
-    axis.set(
-        xlabel="windows scored",
-        ylabel="hard samples found",
-        xscale="log",
-        ylim=(0, 1.1 * full["hard"]),
-    )
-    axis.set_xlim(np.min([row["visited"] for row in rows]) / 2)
+        axis.plot(row["visited"] / 1000, row["hard"], "o", label=row["radius"])
+    axis.set(xlabel="thousands of windows scored", ylabel="hard samples found")
+    axis.set(xlim=(0, None), ylim=(0, 1.1 * full["hard"]))
     axis.legend(loc="lower right")
     save(picture, "mining-cnn.png")
 
