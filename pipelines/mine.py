@@ -31,6 +31,8 @@ from skysift.schemas.values import Array, Device
 SHARD_BYTES = 48 << 20
 """Working pixels that a shard holds decoded; its pyramids take a third more."""
 PILOT_BYTES = 48 << 20
+PILOT_SAMPLES = 20, 100
+"""The fewest and the most that the horizon is scaled from. The pilot has only one core."""
 HEADROOM = 1.5
 """A horizon that falls short costs a second pass over the store, so the first overshoots."""
 DESCRIBED_AT_ONCE = 1024
@@ -117,9 +119,9 @@ class Mining:
             share = sum(map(_bytes, few)) / sum(map(_bytes, scenes))
             miner = Miner(scorer, strategy, scorer.keys)
             wanted = self.count * share * HEADROOM
-            found = miner.run(enough := max(20, math.ceil(wanted)))
+            found = miner.run(enough := int(np.clip(math.ceil(wanted), *PILOT_SAMPLES)))
             visited += miner.visited
-            if len(found) >= wanted:
+            if len(found) >= min(wanted, enough):
                 horizon = found.times[-1] * wanted / min(enough, len(found))
         counts = {
             "visited": visited,
