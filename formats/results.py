@@ -23,7 +23,9 @@ from skysift.schemas.values import Array, Detections, Image
 
 Result = tuple[Image, Detections]
 GROUND = ("longitude", "latitude", "width_m", "height_m")
-CHUNK_ROWS = 20_000
+CHUNK_ROWS = 100_000
+SLICE_ROWS = 500
+"""With more polygons alive at once, Python's cycle collector takes longer than making them."""
 
 
 def as_text(cell: str) -> str:
@@ -49,7 +51,7 @@ def outlines(image: Image, boxes: Array, crs: str | None) -> Array:
 
 
 def _slices(found: Detections) -> Iterator[Detections]:
-    return (found[start : start + CHUNK_ROWS] for start in range(0, len(found), CHUNK_ROWS))
+    return (found[start : start + SLICE_ROWS] for start in range(0, len(found), SLICE_ROWS))
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,8 @@ class Layout:
             }
         columns["model"] = pa.repeat(self.model, len(found))
         if self.kind != ".csv":
-            shapes = [np.zeros(0, object), *(outlines(i, f.boxes, self.crs) for i, f in results)]
-            columns["geometry"] = pa.array(shapely.to_wkb(np.concatenate(shapes)), pa.binary())
+            wkb = (shapely.to_wkb(outlines(i, f.boxes, self.crs)) for i, f in results)
+            columns["geometry"] = pa.array(np.concatenate([np.zeros(0, object), *wkb]), pa.binary())
         return pa.table(columns)
 
     def tables(self, results: Iterable[Result], text: Callable[[str], str] = str) -> Iterator[Any]:

@@ -54,7 +54,8 @@ def test_an_images_rows_are_the_same_when_written_in_slices(tmp_path, image, suf
     steps = np.arange(7)
     found = Detections(FOUND.boxes + steps[:, None], steps / 8, steps % 2)
     whole = contents(written(tmp_path / f"whole{suffix}", [image, image], found))
-    monkeypatch.setattr(results, "CHUNK_ROWS", 3)
+    monkeypatch.setattr(results, "SLICE_ROWS", 3)
+    monkeypatch.setattr(results, "CHUNK_ROWS", 5)
     assert contents(written(tmp_path / f"sliced{suffix}", [image, image], found)) == whole
 
 
