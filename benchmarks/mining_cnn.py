@@ -74,7 +74,7 @@ def main(model, store, work):
 
     rate, windows = single_window_rate(base)
     timings = []
-    for count in (full["hard"] // 10, full["hard"] // 2):
+    for count in (full["hard"] * tenths // 10 for tenths in (1, 5, 9)):
         ours, masked = run(count), run(count, radius=0)
         singly = windows * count / full["hard"] / rate
         timings.append(

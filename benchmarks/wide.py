@@ -27,6 +27,8 @@ from skysift.runtime.detector import cores
 from skysift.schemas.values import Detections
 
 FEW = 24
+STORED = 120
+"""Enough for a shard on each core, below which the miner's memory still grows."""
 ROWS = []
 
 
@@ -102,10 +104,15 @@ def commands(work, model, aircraft, trees_model, trees):
         return labelled_copies(aircraft, count, work)
 
     tiles, report = small_tiles(images, work / "tiles"), work / "report.html"
+    compare("ingest", "images", lambda n: run("ingest", copies(n), to=f"store{n}"), STORED)
+    compare(
+        "mine --count all",
+        "images",
+        lambda n: run("mine", model, work / f"store{n}", "--count", "all", to="samples"),
+        STORED,
+    )
     jobs = {
-        "ingest": lambda n: run("ingest", copies(n), to=f"store{n}"),
         "train --effort 0.02": lambda n: run("train", copies(n), "--effort", 0.02, to="model"),
-        "mine --count all": lambda n: run("mine", model, work / f"store{n}", "--count", "all", to="samples"),
         "evaluate": lambda n: skysift("evaluate", model, copies(n)),
         "evaluate --report": lambda n: skysift("evaluate", model, copies(n), "--report", report),
         "detect": lambda n: run("detect", model, copies(n), to="found.csv"),
