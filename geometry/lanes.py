@@ -49,7 +49,7 @@ def mix_rows(_: Any, line: Any, at: Any, source: Any, upper: Any, lower: Any, sh
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         total = _mixed(context, builder, source, values[2:], ir.VectorType(ir.IntType(16), RUN))
-        builder.store(total, _pointer(context, builder, line, *values[:2], count=RUN), align=1)
+        builder.store(total, _pointer(context, builder, line, values[0], values[1], RUN), align=1)
 
     return types.void(line, types.intp, source, types.intp, types.intp, types.uint16), emit
 

@@ -23,7 +23,7 @@ class Priorities:
             self.sums = np.cumsum(self.odds * (self.floor + np.minimum(self.errors, self.cap)))
         self.draws += 1
         self.drawn = np.searchsorted(self.sums, rng.random(count) * self.sums[-1])
-        return self.drawn
+        return np.asarray(self.drawn)
 
     def note(self, errors: Array) -> Array:
         """Take the errors, from 0 to 1, of the last draw off the front; return the others."""
