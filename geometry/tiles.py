@@ -10,8 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skysift.geometry.boxes import centres, sizes
 from skysift.schemas.manifest import Scan
 from skysift.schemas.values import Array, Rect
+
+MIDDLE = (np.mgrid[:5, :5].reshape(2, -1).T - 2) / 15
+"""Points spread over the middle third of a box, as shares of its sides from its centre."""
 
 
 @dataclass
@@ -35,6 +39,15 @@ class Tile:
             x, y = (xy[inside] - self.rect[:2]).astype(np.int64).T
             inside[inside] = self.valid[y, x]
         return inside
+
+    def shows(self, boxes: Array) -> Array:
+        """Which boxes have data at their centre, and under two thirds of their middle.
+
+        The nets learn straight edges only, and may take corners of nodata for an object.
+        """
+        points = centres(boxes)[:, None] + sizes(boxes)[:, None] * MIDDLE
+        data = self.has_data(points.reshape(-1, 2)).reshape(-1, len(MIDDLE))
+        return np.asarray(data[:, len(MIDDLE) // 2] & (data.mean(axis=1) > 2 / 3))
 
 
 def split(rect: Rect, width: int, height: int) -> Iterator[Rect]:

@@ -242,7 +242,7 @@ class Run:
         for number, tile in enumerate(self.tiles):
             if tile.valid is not None:
                 own = windows.tiles == number
-                sound[own] &= tile.has_data(boxes.centres(windows.boxes[own]))
+                sound[own] &= tile.shows(windows.boxes[own])
         return windows[np.flatnonzero(sound)[np.argsort(windows.tiles[sound], kind="stable")]]
 
 
