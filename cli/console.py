@@ -115,7 +115,7 @@ def report_lines(summary: Mapping[str, Any]) -> list[str]:
     lines = [f"Look at {summary['report']}."] if "report" in summary else []
     if layer := summary.get("missing_labels_layer"):
         lines.append(
-            f"{summary['likely_missing_labels']:,} detections may be objects with no label. Delete "
+            f"Likely missing labels: {summary['likely_missing_labels']:,}. Delete "
             f"the wrong ones from {layer}, and train with --add-labels and that file."
         )
     return lines
