@@ -12,6 +12,7 @@ import rasterio.shutil
 
 from skysift.formats import files
 from skysift.formats.probe import probe
+from skysift.formats.working import View
 from skysift.mining import Strategy
 from skysift.pipelines.detect import detect
 from skysift.pipelines.ingest import ingest
@@ -19,8 +20,8 @@ from skysift.pipelines.inputs import Data
 from skysift.pipelines.jobs import Execution
 from skysift.pipelines.mine import Mining, mine
 from skysift.pipelines.streaming import paths_in
-from skysift.runtime.detector import Settings
 from skysift.schemas.errors import InputError
+from skysift.schemas.manifest import Imagery
 from skysift.schemas.values import Rect, Source
 from tests.helpers import field, grid, read_csv, skysift, write_tif
 
@@ -114,7 +115,9 @@ def test_images_stores_models_and_outputs_in_a_bucket(bucket, model, unseen, tmp
     assert sorted(map(files.name, s3.ls(bucket))) == ["im", "model", "o.csv", "samples", "store"]
 
 
-def test_a_cog_is_read_by_ranges_and_paying_is_opt_in(bucket, detector, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("scale", "share"), [(1, 1 / 8), (0.5, 1 / 5)])
+def test_a_cog_is_read_by_ranges_and_paying_is_opt_in(bucket, tmp_path, monkeypatch, scale, share):
+    """At half scale an overview is opened too, and checked against a block of the full image."""
     import s3fs
 
     rasterio.shutil.copy(
@@ -128,12 +131,16 @@ def test_a_cog_is_read_by_ranges_and_paying_is_opt_in(bucket, detector, tmp_path
     monkeypatch.setattr(
         s3fs.S3File, "_fetch_range", lambda f, a, b: (fetched.append(b - a), fetch(f, a, b))[1]
     )
+    imagery = Imagery(
+        bands=("red", "green", "blue"), dtype="uint8", low=(0,) * 3, high=(255,) * 3,
+        resolution=None, scale=scale,
+    )  # fmt: skip
     remote, local = (
-        detector.view(Source.of(probe(p)), Settings()).tile(Rect(600, 600, 800, 800))
+        View.of(Source.of(probe(p)), imagery).tile(Rect(600, 600, 800, 800))
         for p in (url, str(tmp_path / "cog.tif"))
     )
     assert (remote.pixels == local.pixels).all() and remote.pixels.any()
-    assert 0 < sum(fetched) < (tmp_path / "cog.tif").stat().st_size / 4
+    assert 0 < sum(fetched) < (tmp_path / "cog.tif").stat().st_size * share
     assert not files.filesystem(url).req_kw
     monkeypatch.setenv(files.REQUESTER_PAYS, "1")
     assert files.filesystem(url).req_kw == {"RequestPayer": "requester"}
