@@ -103,11 +103,12 @@ class Layout:
     def tables(self, results: Iterable[Result], text: Callable[[str], str] = str) -> Iterator[Any]:
         chunk: list[Result] = []
         rows = 0
-        for image, part in ((image, part) for image, found in results for part in _slices(found)):
-            chunk.append((image, part))
-            if (rows := rows + len(part)) >= CHUNK_ROWS:
-                yield self.table(chunk, text)
-                chunk, rows = [], 0
+        for image, found in results:
+            for part in _slices(found):
+                chunk.append((image, part))
+                if (rows := rows + len(part)) >= CHUNK_ROWS:
+                    yield self.table(chunk, text)
+                    chunk, rows = [], 0
         if chunk:
             yield self.table(chunk, text)
 

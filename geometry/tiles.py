@@ -41,7 +41,7 @@ class Tile:
         return inside
 
     def shows(self, boxes: Array) -> Array:
-        """Which boxes have data at their centre, and under two thirds of their middle.
+        """Which boxes have data at their centre, and in more than two thirds of their middle.
 
         The nets learn straight edges only, and may take corners of nodata for an object.
         """

@@ -39,7 +39,7 @@ from skysift.training.cnn import choose_device
 from skysift.training.corpus import Corpus
 from skysift.training.design import check_enough, choose_preset, class_names, design
 from skysift.training.network import Network
-from skysift.training.split import hold_out, trained_on
+from skysift.training.split import hold_out
 from skysift.training.trainer import Trainer
 
 FIRST_SHARE = 0.25
@@ -95,8 +95,7 @@ class Training:
         manifest = network.manifest
         earlier = training_record(recipe.start) if recipe.start else {}
         seen = set(earlier.get("trained_on", "").split())
-        self.held_out = hold_out(store, recipe.seed, seen)
-        self.seen = seen | trained_on(store, self.held_out)
+        self.held_out, self.seen = hold_out(store, recipe.seed, seen)
         scenes = [
             WorkingScene.of(
                 s,

@@ -49,20 +49,13 @@ def _mark(name: str, rect: Rect) -> str:
     return f"{zlib.crc32(ascii((files.name(name), *map(int, rect))).encode()):08x}"
 
 
-def trained_on(store: Store, held_out: dict[str, Any]) -> set[str]:
-    """A mark for each piece of ground with objects that is not held out."""
-    return {
-        _mark(name, rect)
-        for name, rect, objects in _units(store)
-        if objects and not shapely.covers(held_out.get(name), shapely.box(*rect))
-    }
-
-
-def hold_out(store: Store, seed: int, seen: Set[str] = frozenset()) -> dict[str, Any]:
+def hold_out(
+    store: Store, seed: int, seen: Set[str] = frozenset()
+) -> tuple[dict[str, Any], set[str]]:
     """By image name, the validation part as a shapely geometry in the image's pixels.
 
     Ground that an earlier model was trained on, whose marks are `seen`, is taken last: thresholds
-    fitted there would be too tight for new ground.
+    fitted there would be too tight for new ground. Also returns `seen` with what is trained on now.
     """
     units = _units(store)
     everything = sum((unit[2] for unit in units), Counter[str]())
@@ -87,4 +80,6 @@ def hold_out(store: Store, seed: int, seen: Set[str] = frozenset()) -> dict[str,
     rects = defaultdict(list)
     for name, rect, _ in chosen:
         rects[name].append(shapely.box(*rect))
-    return {name: shapely.union_all(parts) for name, parts in rects.items()}
+    trained = {_mark(name, rect) for name, rect, objects in units if objects}
+    trained -= {_mark(name, rect) for name, rect, _ in chosen}
+    return {name: shapely.union_all(parts) for name, parts in rects.items()}, {*seen, *trained}

@@ -22,7 +22,7 @@ from skysift.training.muon import orthogonal, whitening
 from skysift.training.network import Network
 from skysift.training.presets import DEFAULT, FINE, PAPER, WIDE
 from skysift.training.priorities import Priorities
-from skysift.training.split import hold_out, trained_on
+from skysift.training.split import hold_out
 from tests.helpers import field, write_csv, write_set, write_tif
 
 
@@ -138,7 +138,7 @@ def test_the_vote_limit_follows_the_objective():
 
 def test_validation_is_whole_images_or_with_few_blocks_of_them(store, tmp_path):
     assert all(
-        area.equals(shapely.box(0, 0, 512, 512)) for area in hold_out(Store(store), 0).values()
+        area.equals(shapely.box(0, 0, 512, 512)) for area in hold_out(Store(store), 0)[0].values()
     )
     pixels, boxes, names = field(0, 1400, 1400)
     write_tif(tmp_path / "im" / "a.tif", pixels)
@@ -146,23 +146,21 @@ def test_validation_is_whole_images_or_with_few_blocks_of_them(store, tmp_path):
         tmp_path / "im" / "a.csv", [["a.tif", *b, n] for b, n in zip(boxes, names, strict=True)]
     )
     ingest(Data.of(tmp_path / "im"), tmp_path / "store")
-    held = shapely.contains_xy(
-        hold_out(Store(tmp_path / "store"), 0)["a.tif"], *((boxes[:, :2] + boxes[:, 2:]) / 2).T
-    )
-    assert 0.1 < held.mean() < 0.35
     blocks = Store(tmp_path / "store")
-    first = hold_out(blocks, 0)
-    assert hold_out(blocks, 1, trained_on(blocks, first))["a.tif"].covers(first["a.tif"])
+    first, seen = hold_out(blocks, 0)
+    held = shapely.contains_xy(first["a.tif"], *((boxes[:, :2] + boxes[:, 2:]) / 2).T)
+    assert 0.1 < held.mean() < 0.35
+    assert hold_out(blocks, 1, seen)[0]["a.tif"].covers(first["a.tif"])
 
 
 def test_going_on_with_more_images_validates_on_none_that_were_trained_on(tmp_path):
     for name, count in (("few", 12), ("more", 20)):
         ingest(Data.of(write_set(tmp_path / name, range(count))), tmp_path / f"{name}.store")
     few, more = Store(tmp_path / "few.store"), Store(tmp_path / "more.store")
-    first = hold_out(few, 0)
+    first, seen = hold_out(few, 0)
     trained = set(few.objects) - set(first)
-    assert any(trained & set(hold_out(more, seed)) for seed in range(5))
-    assert not any(trained & set(hold_out(more, seed, trained_on(few, first))) for seed in range(5))
+    assert any(trained & set(hold_out(more, seed)[0]) for seed in range(5))
+    assert not any(trained & set(hold_out(more, seed, seen)[0]) for seed in range(5))
 
 
 @pytest.mark.parametrize(("sides", "levels"), [((40, 60), 1), ((20, 75), 2), ((8, 250), 5)])
